@@ -1,0 +1,1 @@
+"""Stream LLM agents to people."""

@@ -1,0 +1,1 @@
+"""Language models: one contract, four wire dialects, one transport."""
