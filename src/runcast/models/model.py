@@ -63,6 +63,7 @@ class Model:
             # A gateway's "vendor/model" names count as different vendors.
             "origin": f"{preset_name}:{model.rpartition('/')[0]}".rstrip(":"),
             "preset": preset,
+            "base_url": self.base_url,
             "temperature": temperature,
             "max_tokens": max_tokens,
             "reasoning": False if reasoning == "none" else reasoning,
@@ -94,7 +95,8 @@ class Model:
 
     async def generate(self, request: Request, emit: Emit) -> Reply:
         settings = self._settings
-        dialect, endpoint = self._link or self._prepare()
+        # Importing aiohttp and loading certificates would hold up every other stream.
+        dialect, endpoint = self._link or await asyncio.to_thread(self._prepare)
         try:
             path, payload = dialect.build(request, settings)
         except ModelError as error:
@@ -119,7 +121,7 @@ class Model:
             await asyncio.sleep(wait)
 
     def _prepare(self) -> tuple[Dialect, "Endpoint"]:
-        from runcast.models.transport import Endpoint  # aiohttp is slow to import
+        from runcast.models.transport import Endpoint
 
         preset, timeouts = self._settings.preset, self._timeouts
         if self._key is None:

@@ -24,12 +24,12 @@ class Preset(Struct, frozen=True):
     forced_tools: Literal["yes", "without_thinking", "no"] = "yes"
     throttles_as_quota: bool = False
     """It words per-minute limits as if they were about billing."""
+    reasoning: Literal["effort", "thinking", "enable_thinking", "object"] = "effort"
+    """The request field that the `reasoning` setting becomes."""
 
     # The rest applies to Chat Completions, and to DashScope's protocol, which wraps it.
     cap_field: str = "max_tokens"
     stream_options: bool = True
-    reasoning: Literal["effort", "thinking", "enable_thinking", "object"] = "effort"
-    """The request field that the `reasoning` setting becomes."""
     echo_reasoning: Literal["no", "field", "field_always", "parts"] = "no"
     """How earlier reasoning goes back: as `reasoning_content` or as parts of `content`."""
     think_tags: bool = True
@@ -100,6 +100,7 @@ PRESETS: dict[str, Preset] = {
         "anthropic",
         media=_IMAGES,
         output="prompt",
+        reasoning="thinking",
     ),
     "minimax": Preset(
         "https://api.minimaxi.com/anthropic",
@@ -107,6 +108,7 @@ PRESETS: dict[str, Preset] = {
         "anthropic",
         media=_IMAGES,
         output="prompt",
+        reasoning="thinking",
     ),
     "minimax-openai": Preset(
         "https://api.minimaxi.com/v1",

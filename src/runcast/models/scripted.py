@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from msgspec.structs import replace
+
 from runcast.errors import ConfigError
 from runcast.messages import ToolCall, new_id
 from runcast.models.base import CallArguments, CallOpened, Delta, Emit, Reply, Request, Thought
@@ -42,15 +44,7 @@ class ScriptedModel:
 
     async def generate(self, request: Request, emit: Emit) -> Reply:
         # The caller may go on appending to its list.
-        self.requests.append(
-            Request(
-                list(request.messages),
-                request.instructions,
-                request.tools,
-                request.tool_choice,
-                request.output,
-            )
-        )
+        self.requests.append(replace(request, messages=list(request.messages)))
         reply = Reply()
         for position, piece in enumerate(await self._next_turn(request)):
             if isinstance(piece, Reply):

@@ -32,6 +32,7 @@ class Settings(Struct, frozen=True):
     """All that a dialect needs, besides the request."""
 
     preset: Preset
+    base_url: str
     model: str
     origin: str
     """Whose echoes this model takes."""

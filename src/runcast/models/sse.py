@@ -4,7 +4,7 @@ from codecs import BOM_UTF8
 
 from runcast.errors import ModelError
 
-MAX_FRAME_BYTES = 16 << 20
+MAX_FRAME_BYTES = 8 << 20
 """The most that one line, one event or an unstreamed body may hold."""
 
 _CR, _LF = b"\r\n"

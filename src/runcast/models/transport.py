@@ -131,8 +131,10 @@ class Endpoint:
             advice = "for a private CA, set ca_file"
             return ModelError(f"the certificate of {peer} is not trusted; {advice}", "protocol")
         if isinstance(error, aiohttp.ClientHttpProxyError):
-            kind = "auth" if error.status in (403, 407) else "transient"
-            return ModelError(f"the proxy answered HTTP {error.status}", kind)  # type: ignore[arg-type]
+            refused = error.status in (403, 407)
+            return ModelError(
+                f"the proxy answered HTTP {error.status}", "auth" if refused else "transient"
+            )
         if isinstance(error, aiohttp.ClientSSLError | aiohttp.ClientResponseError):
             return ModelError(f"{peer} does not speak {self._base.scheme.upper()}", "protocol")
         if isinstance(error, aiohttp.ClientConnectorError):

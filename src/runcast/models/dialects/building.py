@@ -1,6 +1,5 @@
 """What all request builders share."""
 
-import binascii
 import hashlib
 import json
 import re
@@ -10,7 +9,7 @@ from typing import Any
 
 from runcast.errors import ModelError
 from runcast.messages import AssistantMessage, Media, ToolCall, UserMessage
-from runcast.models.base import Request
+from runcast.models.base import Request, ToolSpec
 from runcast.models.presets import Preset
 from runcast.models.settings import Settings
 
@@ -35,6 +34,22 @@ def effort(reasoning: bool | str | int) -> str:
     if isinstance(reasoning, str):
         return reasoning
     return next((level for level in ("low", "medium") if reasoning <= _BUDGETS[level]), "high")
+
+
+def budget(reasoning: bool | str | int) -> int:
+    """Any form of the `reasoning` setting, for an API that takes only a number of tokens."""
+    return (
+        reasoning if type(reasoning) is int else _BUDGETS.get(effort(reasoning), _BUDGETS["high"])
+    )
+
+
+def function(tool: ToolSpec) -> JSON:
+    return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+
+
+def file(media: Media) -> JSON:
+    name = media.name or f"file.{media.media_type.partition('/')[2]}"
+    return {"filename": name, "file_data": media.as_url()}
 
 
 def choose_tools(
@@ -85,7 +100,7 @@ def user_parts(message: UserMessage, request: Request, preset: Preset) -> list[s
 def _file_text(data: str) -> str:
     try:
         return b64decode(data).decode(errors="replace")
-    except (binascii.Error, ValueError):
+    except ValueError:
         return "(not valid base64)"
 
 

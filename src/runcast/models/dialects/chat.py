@@ -8,7 +8,7 @@ from runcast.models.base import Request
 from runcast.models.dialects import Dialect, building
 from runcast.models.dialects.building import JSON, present
 from runcast.models.dialects.chat_decoder import ChatDecoder
-from runcast.models.dialects.schemas import strict_schema
+from runcast.models.dialects.schemas import format_fields
 from runcast.models.presets import Preset
 from runcast.models.settings import Settings
 
@@ -37,23 +37,11 @@ def options(request: Request, settings: Settings) -> JSON:
     elif choice:
         body["tool_choice"] = {"type": "function", "function": {"name": choice}}
     if tools:
-        body["tools"] = [
-            {
-                "type": "function",
-                "function": {
-                    "name": t.name,
-                    "description": t.description,
-                    "parameters": t.parameters,
-                },
-            }
-            for t in tools
-        ]
+        body["tools"] = [{"type": "function", "function": building.function(t)} for t in tools]
     if reasoning is not None:
         body |= _reasoning(reasoning, preset)
     if (output := request.output) and preset.output == "json_schema":
-        strict = strict_schema(output.schema)
-        schema = {"name": output.name, "schema": strict or output.schema, "strict": bool(strict)}
-        body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": format_fields(output)}
     elif output and preset.output == "json_object":
         body["response_format"] = {"type": "json_object"}
     return body
@@ -111,8 +99,7 @@ def _part(part: str | Media) -> JSON:
             "format": "mp3" if subtype == "mpeg" else subtype.removeprefix("x-"),
         }
         return {"type": "input_audio", "input_audio": sound}
-    file = {"filename": part.name or f"file.{subtype}", "file_data": part.as_url()}
-    return {"type": "file", "file": file}
+    return {"type": "file", "file": building.file(part)}
 
 
 def _assistant(message: AssistantMessage, settings: Settings) -> JSON:

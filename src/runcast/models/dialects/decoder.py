@@ -31,6 +31,21 @@ _FINISH_REASONS = {
 _FAILED_REASONS = ("error", "network_error", "insufficient_system_resource")
 
 
+class TypedFrame(msgspec.Struct, gc=False):
+    """The fields by which any frame can report an error."""
+
+    type: str = ""
+    error: Any = None
+    code: Any = None
+    message: Any = None
+    base_resp: Any = None
+
+    def as_error(self) -> dict[str, Any]:
+        if self.type not in ("", "error"):
+            return {}
+        return {name: getattr(self, name) for name in TypedFrame.__struct_fields__}
+
+
 class Decoder(ABC):
     """Turns one response's bytes into deltas: `feed` each read, then `end`, then `reply`.
 
@@ -38,6 +53,8 @@ class Decoder(ABC):
     """
 
     frames: ClassVar["msgspec.json.Decoder[Any]"]
+    essential_types: ClassVar[tuple[str, ...]] = ()
+    """Prefixes of the frame types that cannot be skipped when they do not fit `frames`."""
 
     def __init__(self, settings: Settings) -> None:
         self.preset = settings.preset
@@ -79,7 +96,8 @@ class Decoder(ABC):
         """Give up whatever was held back."""
 
     def feed(self, data: bytes) -> list[Delta]:
-        self._out = out = []
+        out: list[Delta] = []
+        self._out = out
         try:
             for event in self._splitter.feed(data):
                 if self.done:
@@ -103,7 +121,8 @@ class Decoder(ABC):
     def end(self) -> list[Delta]:
         self._ending = True
         last = [] if self.done else self.feed(b"\n\n")
-        self._out = out = []
+        out: list[Delta] = []
+        self._out = out
         try:
             if self._splitter.stray and not self.done:
                 self._on_stray(bytes(self._splitter.stray))
@@ -162,15 +181,22 @@ class Decoder(ABC):
                     return  # cut off in the middle of an event
                 raise
             self._raise_if_error(body)
-            if not self._is_unknown(body):
-                self._on_frame(msgspec.convert(body, self.frames.type, strict=False))
+            try:
+                frame = msgspec.convert(body, self.frames.type, strict=False)
+            except msgspec.ValidationError:
+                if self._is_essential(body):
+                    raise
+            else:
+                self._on_frame(frame)
 
     def _on_terminator(self) -> None:  # noqa: B027
         """`[DONE]` has arrived."""
 
-    def _is_unknown(self, body: Any) -> bool:
-        """Whether a frame that does not fit `frames` can be skipped without losing output."""
-        return not isinstance(body, dict)
+    def _is_essential(self, body: Any) -> bool:
+        """Whether skipping this frame could lose output."""
+        if not isinstance(body, dict):
+            return False
+        return "type" not in body or str(body["type"]).startswith(self.essential_types)
 
     def _on_stray(self, data: bytes) -> None:
         try:
@@ -199,7 +225,9 @@ class Decoder(ABC):
             self._finish_reason = reason[:100]
         self.whole = self._answering = True
 
-    def _open_call(self, call_id: str | None, name: str) -> str:
+    def _open_call(self, call_id: str | None, name: str | None) -> str:
+        if not name:
+            raise ModelError("a tool call has no name", "protocol")
         if not call_id or mend(call_id) in self._call_ids:
             call_id = f"call_{new_id()}"
         call_id = mend(call_id)

@@ -1,7 +1,10 @@
 """JSON Schema, cut down to what vendors can enforce while they generate."""
 
 import json
+import re
 from typing import Any
+
+from runcast.models.base import OutputSchema
 
 _KEPT = ("type", "enum", "const", "title", "description", "$ref", "required")
 _MAPS = ("properties", "$defs", "definitions")
@@ -11,6 +14,13 @@ _INEXPRESSIBLE = ("allOf", "not", "if", "prefixItems", "patternProperties")
 
 class _OpenEnded(Exception):
     pass
+
+
+def format_fields(output: OutputSchema) -> dict[str, Any]:
+    """OpenAI's description of an output format."""
+    strict = strict_schema(output.schema)
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", output.name)[:64] or "output"
+    return {"name": name, "schema": strict or output.schema, "strict": bool(strict)}
 
 
 def strict_schema(schema: dict[str, Any]) -> dict[str, Any] | None:
