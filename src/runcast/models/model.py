@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 from urllib.parse import urlsplit
 
 import msgspec
@@ -76,7 +76,11 @@ class Model:
             self._settings = msgspec.convert(given, Settings)
             msgspec.json.encode(self._settings.extra_body)
         except (msgspec.ValidationError, TypeError) as error:
-            raise ConfigError(f"Bad setting for {name}: {error}".replace("$.", "")) from None
+            problem = str(error).replace("$.", "")
+            if "`reasoning`" in problem:
+                levels = ", ".join(get_args(Effort))
+                problem = f"reasoning must be True, False, a number of tokens or one of {levels}"
+            raise ConfigError(f"Bad setting for {name}: {problem}") from None
         if not isinstance(timeouts, Timeouts | None):
             raise ConfigError("timeouts must be a Timeouts, such as Timeouts(silence=60)")
         if ca_file is not None and not os.path.isfile(ca_file):
@@ -181,7 +185,7 @@ def _parse_name(name: str) -> tuple[str, Preset, str]:
         return preset_name, PRESETS[preset_name], model
     if preset_name in PRESETS or not colon:
         raise ConfigError(f'Name the model as "preset:name", such as "openai:gpt-5"; got {name!r}')
-    if close := get_close_matches(preset_name.lower(), PRESETS, 1):
+    if close := get_close_matches(preset_name.lower(), PRESETS, 1, cutoff=0.75):
         raise ConfigError(f"Unknown preset {preset_name!r}: did you mean {close[0]!r}?")
     raise ConfigError(f"Unknown preset {preset_name!r}: use local, {', '.join(sorted(PRESETS))}")
 

@@ -22,7 +22,7 @@ from runcast.models.settings import Timeouts
 from runcast.version import __version__
 
 TRAILER_WAIT = 5.0
-"""Seconds of silence allowed after the finish reason, when only usage can be left."""
+"""Seconds to wait for usage after the finish reason, or for the body of an error."""
 END_OF_BODY_WAIT = 0.1
 """Seconds to wait for the body's end after its terminator, so as to keep the connection."""
 
@@ -70,7 +70,7 @@ class Endpoint:
                 if 200 <= response.status < 300:
                     await _pump(response.content, decoder, emit, watchdog)
                 else:
-                    watchdog.limit_silence(TRAILER_WAIT)
+                    watchdog.wind_down(TRAILER_WAIT)
                     broken = await _refusal(response, decoder)
         except _NETWORK_ERRORS as error:  # TimeoutError is one
             if watchdog.heard == inf and not deadline.expired():
@@ -163,21 +163,37 @@ async def _pump(
 ) -> None:
     """The path of every token."""
     read, feed = content.readany, decoder.feed
-    while data := await read():
+    while True:
+        try:
+            data = await read()
+        except _NETWORK_ERRORS:
+            if deltas := feed(_unread(content)):
+                watchdog.heard = inf
+                await emit(deltas)
+                watchdog.heard = monotonic()
+            raise
+        if not data:
+            break
         if deltas := feed(data):
             watchdog.heard = inf  # waiting for the consumer is not the provider's silence
             await emit(deltas)
             watchdog.heard = watchdog.advanced = monotonic()
         else:
             watchdog.heard = monotonic()
-        if decoder.whole or decoder.done:
-            if decoder.done:
-                break
-            watchdog.limit_silence(TRAILER_WAIT)
+        if decoder.done:
+            break
+        if decoder.whole:
+            watchdog.wind_down(TRAILER_WAIT)
     if decoder.whole and not content.is_eof():
-        watchdog.limit_silence(END_OF_BODY_WAIT)
+        watchdog.wind_down(END_OF_BODY_WAIT)
         while await read():
             pass
+
+
+def _unread(content: aiohttp.StreamReader) -> bytes:
+    """aiohttp reports a broken connection ahead of the bytes that arrived before it broke."""
+    content.set_exception(None)  # type: ignore[arg-type]
+    return content.read_nowait()
 
 
 async def _refusal(response: aiohttp.ClientResponse, decoder: Decoder) -> ModelError:
@@ -200,11 +216,12 @@ class _Watchdog:
         self._total = timeouts.total or inf
         self._arm(min(self._silence, self._progress, self._total))
 
-    def limit_silence(self, seconds: float) -> None:
-        if seconds < self._silence and not self.verdict:
-            self._silence = seconds
+    def wind_down(self, seconds: float) -> None:
+        """From now on, allow only `seconds` without output, whatever else keeps arriving."""
+        if seconds < self._progress and not self.verdict:
+            self._progress, self.advanced = seconds, monotonic()
             self._timer.cancel()
-            self._arm(min(seconds, self._progress, self._total))
+            self._arm(min(seconds, self._silence, self._total))
 
     def cancel(self) -> None:
         self._timer.cancel()

@@ -116,7 +116,7 @@ def in_order(
     """A turn's parts in the order that the model wrote them, each with its entry in `layout`.
 
     An entry is `{"text": length}`, `{"call": true}` or `{"item": reasoning}`. The text and the
-    calls come from the message, since they may have changed since.
+    calls come from the message, since they may have changed since: a piece of text may now be empty.
     """
     layout = layout or []
     text, calls = message.text, iter(message.tool_calls)
@@ -126,8 +126,7 @@ def in_order(
             texts_left -= 1
             cut = entry["text"] if texts_left else len(text)
             piece, text = text[:cut], text[cut:]
-            if piece:
-                yield entry, piece
+            yield entry, piece
         elif "call" not in entry:
             yield entry, None
         elif call := next(calls, None):

@@ -165,11 +165,11 @@ class ChatDecoder(Decoder):
             and all(last.get(k) == detail.get(k) for k in ("type", "index"))
         ):
             news = {k: v for k, v in detail.items() if v and last.get(k) != v}
-            self._keep(len(text) + (len(repr(news)) if news else 0))
+            self._keep_json([text, news] if news else text)
             last.update(news)
             pieces.append(text)
         else:
-            self._keep(len(text) + len(repr(detail)))
+            self._keep_json([text, detail])
             self._details.append((detail, [text]))
         return text
 
@@ -178,7 +178,7 @@ class ChatDecoder(Decoder):
             self._refused = True
             self._out.append(delta.refusal)
         if delta.extra_content:
-            self._keep(len(repr(delta.extra_content)))
+            self._keep_json(delta.extra_content)
             self._extras["extra"] = delta.extra_content
         for fragment in delta.tool_calls or ():
             self._on_call_fragment(fragment, fragment.function or _Function())
@@ -204,10 +204,10 @@ class ChatDecoder(Decoder):
             if call.id:
                 self._add_arguments(call.id, arguments)
             else:
-                self._keep(len(repr(arguments)))
+                self._keep_json(arguments)
                 call.early_arguments.append(arguments)
         if fragment.extra_content:
-            self._keep(len(repr(fragment.extra_content)))
+            self._keep_json(fragment.extra_content)
             self._extras.setdefault("call_extras", {})[str(call.position)] = fragment.extra_content
 
     def _continued_call(self, fragment: _CallFragment, function: _Function) -> _Call | None:

@@ -18,6 +18,7 @@ MAX_PARTS = 1024
 """Calls and blocks in one turn."""
 MAX_KEPT_CHARACTERS = 16 << 20
 """All that a decoder holds on to during one turn, such as reasoning to echo."""
+MAX_ECHO_DEPTH = 32
 
 _BAD_JSON = (msgspec.DecodeError, ValueError, RecursionError)
 _FINISH_REASONS = {
@@ -124,7 +125,7 @@ class Decoder(ABC):
         out: list[Delta] = []
         self._out = out
         try:
-            if self._splitter.stray and not self.done:
+            if self._splitter.stray and not self._error:
                 self._on_stray(bytes(self._splitter.stray))
         except (ModelError, *_BAD_JSON) as error:
             self._fail(error)
@@ -255,9 +256,19 @@ class Decoder(ABC):
     def _new_part(self) -> None:
         self._parts += 1
         if self._parts > MAX_PARTS:
-            raise ModelError(f"one turn has over {MAX_PARTS} calls and blocks", "protocol")
+            raise ModelError(
+                f"a turn is over the limit of {MAX_PARTS} calls and blocks", "protocol"
+            )
+
+    def _keep_json(self, value: Any, depth: int = 0) -> None:
+        if depth > MAX_ECHO_DEPTH:  # it has to survive being stored
+            raise ModelError("data to echo is over the limit on nesting", "protocol")
+        self._keep(len(value) if isinstance(value, str) else 0)
+        if isinstance(value, dict | list):
+            for inner in [*value, *value.values()] if isinstance(value, dict) else value:
+                self._keep_json(inner, depth + 1)
 
     def _keep(self, characters: int) -> None:
         self._kept += characters + 32  # an object costs more than its characters
         if self._kept > MAX_KEPT_CHARACTERS:
-            raise ModelError("one turn has too much reasoning or call data to keep", "protocol")
+            raise ModelError("a turn is over the limit on reasoning and call data", "protocol")

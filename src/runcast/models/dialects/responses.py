@@ -81,9 +81,12 @@ def _assistant_items(message: AssistantMessage, settings: Settings) -> list[JSON
         if part is None:
             waiting.append(entry["item"])
             continue
-        if entry.get("id") and waiting:
-            items, reasoned = items + waiting, True
-        waiting = []
+        if waiting:
+            reasoned = bool(part and entry.get("id"))
+            items += waiting if reasoned else []
+            waiting = []
+        if not part:
+            continue
         item_id = entry.get("id") if reasoned else None
         item: JSON = {"type": "message", "role": "assistant", "content": part}
         if isinstance(part, ToolCall):
