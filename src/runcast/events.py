@@ -130,6 +130,8 @@ class ToolProgress(_Event, tag="progress"):
 
 class ToolFinished(_Event, tag="/tool"):
     step: ToolMessage
+    ran: bool = False
+    """Whether a `ToolStarted` came before."""
 
 
 class StateChanged(_Event, tag="state"):
@@ -197,3 +199,10 @@ Event = (
     | Custom
     | RunEnded
 )
+
+
+def text_of(event: Event) -> str:
+    """What the event adds to the run's answer."""
+    if type(event) is TextDelta:
+        return event.text
+    return TURN_SEPARATOR if type(event) is TextStarted and event.length else ""

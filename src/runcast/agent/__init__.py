@@ -1,0 +1,1 @@
+"""The agent loop, its tools, and the ways to consume a run."""

@@ -1,0 +1,45 @@
+"""JSON values that a run shares with its client, and the patches between them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+
+def _dump_model(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+to_json = msgspec.json.Encoder(enc_hook=_dump_model).encode
+
+
+def json_copy(value: Any) -> Any:
+    """A deep copy as plain JSON. It holds the GIL, so other threads cannot tear it."""
+    return msgspec.json.decode(to_json(value))
+
+
+def diff(old: Any, new: Any, path: str = "") -> Iterator[dict[str, Any]]:
+    """The JSON Patch from `old` to `new`.
+
+    It looks for no moves, which is what makes general differs quadratic on long lists.
+    """
+    if old == new and to_json(old) == to_json(new):  # In Python alone, True equals 1.
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            child = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
+            if key not in new:
+                yield {"op": "remove", "path": child}
+            elif key not in old:
+                yield {"op": "add", "path": child, "value": new[key]}
+            else:
+                yield from diff(old[key], new[key], child)
+    elif isinstance(old, list) and isinstance(new, list) and len(new) >= len(old):
+        for index, item in enumerate(old):
+            yield from diff(item, new[index], f"{path}/{index}")
+        for item in new[len(old) :]:
+            yield {"op": "add", "path": f"{path}/-", "value": item}
+    else:
+        yield {"op": "replace", "path": path, "value": new}
