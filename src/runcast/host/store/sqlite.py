@@ -1,0 +1,226 @@
+"""SQLite, kept off the event loop: one thread writes, another reads."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import queue
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from runcast.errors import ConfigError, StoreError
+from runcast.host.store.base import Args, Store, T, Transaction
+from runcast.host.store.schema import migrate
+
+BUSY_SECONDS = 5
+
+
+class SQLiteStore(Store):
+    """A commit survives the death of the process. A power cut may undo the last few."""
+
+    def __init__(self, path: str | os.PathLike[str] = "runcast.db") -> None:
+        self._in_memory = path == ":memory:"
+        self.path = ":memory:" if self._in_memory else str(Path(path).expanduser().absolute())
+
+    def __str__(self) -> str:
+        return self.path
+
+    async def open(self) -> None:
+        try:
+            connections = await asyncio.to_thread(self._prepare)
+        except (OSError, sqlite3.Error) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            if _is_busy(error):
+                raise StoreError("The store is locked.") from error
+            raise ConfigError(
+                f"Cannot use the store {self.path}: {cause}. Choose another with --store or store=."
+            ) from error
+        self._writer = _Lane(connections[0], "BEGIN IMMEDIATE")
+        self._reader = self._writer if self._in_memory else _Lane(connections[1], "BEGIN")
+
+    def _prepare(self) -> list[sqlite3.Connection]:
+        if self._in_memory:
+            writer = self._connect()
+            _complete(migrate(_Transaction(writer)))
+            return [writer]
+        # Only if it is missing: closing any descriptor of the file drops this process's locks.
+        with contextlib.suppress(FileExistsError):
+            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+        with contextlib.ExitStack() as on_failure:
+            writer = on_failure.enter_context(contextlib.closing(self._connect()))
+            writer.execute("BEGIN IMMEDIATE")
+            _complete(migrate(_Transaction(writer)))
+            writer.execute("COMMIT")
+            _switch_to_wal(writer)
+            writer.execute("PRAGMA synchronous = NORMAL")
+            writer.execute("PRAGMA secure_delete = ON")
+            writer.execute(f"PRAGMA journal_size_limit = {16 << 20}")
+            reader = self._connect()
+            on_failure.pop_all()
+        return [writer, reader]
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(
+            self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+
+    async def close(self) -> None:
+        if self._reader is not self._writer:
+            await self._reader.close()
+        await self._writer.close()
+
+    async def read(
+        self, work: Callable[[Transaction, *Args], Coroutine[Any, Any, T]], *args: *Args
+    ) -> T:
+        result: T = await self._reader.submit(work, args)
+        return result
+
+    async def write(
+        self, work: Callable[[Transaction, *Args], Coroutine[Any, Any, T]], *args: *Args
+    ) -> T:
+        result: T = await self._writer.submit(work, args)
+        return result
+
+    async def erase_deleted(self) -> None:
+        def empty_wal() -> None:
+            # Writers wait while this does, so it gives up soon. The log is overwritten in time.
+            with contextlib.closing(sqlite3.connect(self.path, timeout=0.2)) as connection:
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+        with contextlib.suppress(sqlite3.OperationalError):
+            await asyncio.to_thread(empty_wal)
+
+
+class _Job(NamedTuple):
+    work: Callable[..., Coroutine[Any, Any, Any]]
+    args: tuple[Any, ...]
+    future: asyncio.Future[Any]
+
+
+class _Lane:
+    """A connection on its own thread. Jobs that wait together share one transaction."""
+
+    def __init__(self, connection: sqlite3.Connection, begin: str) -> None:
+        self._connection, self._begin = connection, begin
+        self._transaction = _Transaction(connection)
+        self._loop = asyncio.get_running_loop()
+        self._queue: queue.SimpleQueue[list[_Job] | None] = queue.SimpleQueue()
+        self._waiting: list[_Job] = []
+        self._busy = False
+        self._closed: asyncio.Future[None] | None = None
+        threading.Thread(target=self._serve, name="runcast-store", daemon=True).start()
+
+    def submit(
+        self, work: Callable[..., Coroutine[Any, Any, Any]], args: tuple[Any, ...]
+    ) -> asyncio.Future[Any]:
+        if self._closed is not None:
+            raise StoreError("The store is closed.")
+        future = self._loop.create_future()
+        self._waiting.append(_Job(work, args, future))
+        if not self._busy:
+            self._busy = True
+            self._loop.call_soon(self._hand_over)
+        return future
+
+    async def close(self) -> None:
+        self._closed = self._loop.create_future()
+        if not self._busy:
+            self._hand_over()
+        await asyncio.shield(self._closed)
+
+    def _hand_over(self) -> None:
+        jobs = [job for job in self._waiting if not job.future.cancelled()]
+        self._waiting, self._busy = [], bool(jobs)
+        if jobs or self._closed is not None:
+            self._queue.put(jobs or None)
+
+    def _settle(self, jobs: list[_Job], results: list[Any]) -> None:
+        for job, result in zip(jobs, results, strict=True):
+            if not job.future.cancelled():
+                failed = isinstance(result, Exception)
+                (job.future.set_exception if failed else job.future.set_result)(result)
+        self._hand_over()
+
+    def _serve(self) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop was closed without closing the store.
+            with contextlib.closing(self._connection):
+                while jobs := self._queue.get():
+                    self._loop.call_soon_threadsafe(self._settle, jobs, self._transact(jobs))
+                    del jobs  # Or an idle thread would keep the last request's data alive.
+            if self._closed is not None:
+                self._loop.call_soon_threadsafe(self._closed.set_result, None)
+
+    def _transact(self, jobs: list[_Job]) -> list[Any]:
+        """Each job's result or exception."""
+        try:
+            self._connection.execute(self._begin)
+            results = [_complete(job.work(self._transaction, *job.args)) for job in jobs]
+            self._connection.execute("COMMIT")
+        except Exception as error:
+            with contextlib.suppress(sqlite3.Error):
+                self._connection.rollback()
+            if len(jobs) > 1 and not _is_busy(error):  # One job's fault must not fail the others.
+                return [self._transact([job])[0] for job in jobs]
+            return [_translated(error) for _ in jobs]
+        return results
+
+
+class _Transaction:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._cursor = connection.cursor()
+
+    async def rows(self, sql: str, *values: Any) -> Sequence[Sequence[Any]]:
+        return self._cursor.execute(_dialect(sql), values).fetchall()
+
+    async def many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        self._cursor.executemany(_dialect(sql), rows)
+
+
+@functools.lru_cache(maxsize=256)
+def _dialect(sql: str) -> str:
+    return sql.format(
+        now="CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
+        key="INTEGER PRIMARY KEY AUTOINCREMENT",
+        bytes="BLOB",
+    )
+
+
+def _complete(work: Coroutine[Any, Any, T]) -> T:
+    """Operations are coroutines for PostgreSQL's sake. Here they never suspend."""
+    try:
+        work.send(None)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise TypeError("A store operation awaited something other than its transaction.")
+
+
+def _switch_to_wal(connection: sqlite3.Connection) -> None:
+    """SQLite does not wait for this lock by itself, and workers start together."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if not _is_busy(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _is_busy(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
+def _translated(error: Exception) -> Exception:
+    if not isinstance(error, sqlite3.Error):
+        return error
+    full = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL
+    state = "locked" if _is_busy(error) else "full" if full else "failing"
+    translated = StoreError(f"The store is {state}.")
+    translated.__cause__ = error
+    return translated
