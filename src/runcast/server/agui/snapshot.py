@@ -1,0 +1,143 @@
+"""A stored thread as AG-UI messages, and as the events that restore it in a client."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from runcast import events as ev
+from runcast.host.thread import SHOWN_TEXT, STORED_MEDIA
+from runcast.messages import (
+    ActivityMessage,
+    AssistantMessage,
+    Media,
+    Message,
+    SystemMessage,
+    ToolMessage,
+    UserMessage,
+    new_id,
+)
+from runcast.server.agui.encoder import (
+    Json,
+    present,
+    reasoning_id,
+    run_ended,
+    run_started,
+    step_metadata,
+)
+
+# The clients refuse a frame over 10 MiB.
+_FRAME_BYTES = 1 << 20
+_MESSAGE_BYTES = 8 << 20
+
+
+def write_messages(messages: Iterable[Message]) -> Iterator[Json]:
+    for message in messages:
+        base: Json = {"id": message.id, "role": message.role}
+        match message:
+            case UserMessage(str(text)) | SystemMessage(text):
+                yield {**base, "content": text}
+            case UserMessage():
+                yield {**base, "content": [*map(_write_part, message.parts)]}
+            case AssistantMessage():
+                yield from _write_turn(message)
+            case ToolMessage(call_id, output, status):
+                yield base | present(
+                    toolCallId=call_id,
+                    content=output,
+                    error=output if status == "error" else None,
+                    metadata=step_metadata(message) if message.number else None,
+                )
+            case ActivityMessage(kind, content):
+                yield {**base, "activityType": kind, "content": content}
+
+
+def _write_turn(turn: AssistantMessage) -> Iterator[Json]:
+    if turn.reasoning:
+        yield {"id": reasoning_id(turn.id), "role": "reasoning", "content": turn.reasoning}
+    calls = [
+        {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+        for c in turn.tool_calls
+    ]
+    if turn.text or calls:
+        unusual = None if turn.finish_reason in ("stop", "tool_calls") else turn.finish_reason
+        yield present(
+            id=turn.id,
+            role="assistant",
+            content=turn.text or None,
+            toolCalls=calls or None,
+            metadata=present(partial=turn.partial or None, finishReason=unusual) or None,
+        )
+
+
+def _write_part(part: str | Media) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    kind = part.media_type.partition("/")[0]
+    source = {"type": "url" if part.url else "data", "value": part.url or part.data}
+    return present(
+        type=kind if kind in ("image", "audio", "video") else "document",
+        source={**source, "mimeType": part.media_type},
+        metadata={"filename": part.name} if part.name else None,
+    )
+
+
+def encoded_messages(messages: Iterable[Message]) -> Iterator[bytes]:
+    for message in messages:
+        encoded = [*map(msgspec.json.encode, write_messages([message]))]
+        if any(len(piece) > _MESSAGE_BYTES for piece in encoded):
+            encoded = [*map(msgspec.json.encode, write_messages([_abridged(message)]))]
+        yield from encoded
+
+
+def _abridged(message: Message) -> Message:
+    if isinstance(message, UserMessage):
+        media = [p for p in message.parts if isinstance(p, Media)]
+        links = [Media(part.media_type, url=STORED_MEDIA, name=part.name) for part in media]
+        text = [message.text[:SHOWN_TEXT]] if message.text else []
+        return replace(message, content=[*text, *links])
+    if isinstance(message, AssistantMessage):
+        calls = [replace(c, arguments=c.arguments[:SHOWN_TEXT]) for c in message.tool_calls]
+        text_, thought = message.text[:SHOWN_TEXT], message.reasoning[:SHOWN_TEXT]
+        return replace(message, text=text_, reasoning=thought, tool_calls=calls, partial=True)
+    if isinstance(message, ToolMessage):
+        return replace(message, output=message.output[:SHOWN_TEXT])
+    if isinstance(message, SystemMessage):
+        return replace(message, text=message.text[:SHOWN_TEXT])
+    return replace(message, content={})
+
+
+def restore(
+    thread_id: str, messages: Iterable[bytes], state: Any, outcome: ev.Outcome, legacy: bool
+) -> Iterator[Json]:
+    """Whole runs that give a client the messages, the state and the outcome's open interrupts.
+
+    One snapshot would not fit a frame. Further messages go as the input of further runs, which
+    a client appends.
+    """
+    run_id = None
+    for batch in _batches(messages):
+        if run_id is None:
+            run_id = new_id()
+            yield run_started(thread_id, run_id)
+            yield {"type": "MESSAGES_SNAPSHOT", "messages": batch}
+            continue
+        yield run_ended(thread_id, run_id, ev.Outcome("completed"), legacy)
+        run_id = new_id()
+        input = {"threadId": thread_id, "runId": run_id, "tools": [], "context": []}
+        yield {**run_started(thread_id, run_id), "input": {**input, "messages": batch}}
+    yield {"type": "STATE_SNAPSHOT", "snapshot": {} if state is None else state}
+    yield run_ended(thread_id, run_id or "", outcome, legacy)
+
+
+def _batches(messages: Iterable[bytes]) -> Iterator[list[msgspec.Raw]]:
+    batch: list[msgspec.Raw] = []
+    size = 0
+    for message in messages:
+        if batch and size + len(message) > _FRAME_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(msgspec.Raw(message))
+        size += len(message)
+    yield batch
