@@ -7,6 +7,7 @@ import pytest
 
 from runcast.messages import ToolMessage, UserMessage
 from runcast.models import PRESETS, Request, failures
+from runcast.models.sse import EventSplitter
 from tests.models.support import DIALECTS, TOOL_TURNS, build, decode, sse
 
 SCALARS = [None, True, 0, -1, 10**30, 1.5, float("nan"), "", "x", "\ud83d", "\ude00", "<think>"]
@@ -71,3 +72,18 @@ def test_any_error_body():
         data = mangled(seeded, body).removeprefix(b"data: ")
         error = failures.from_response(500, {"retry-after": "x"}, data, PRESETS["openai"])
         assert len(str(failures.publishable(error, "m", ["key"])).encode().decode()) < 700
+
+
+def test_the_splitters_shortcut_changes_nothing():
+    def split(reads):
+        splitter, events = EventSplitter(), []
+        for data in reads:
+            events += splitter.feed(data) if splitter.error is None else []
+        return events, splitter.error, splitter.stray
+
+    pieces = [b"data: a\n\n", b"event: e\ndata: b\n\n", b"data: c\r\n\n", b"data: d\n", b"x"]
+    pieces += [b"event: error\n", b"event: e\n", b"event: error\ndata: e\n\n", b"\n", b"\r"]
+    seeded = random.Random(0)
+    for _ in range(3000):
+        reads = seeded.choices(pieces, k=8)
+        assert split(reads) == split(bytes([byte]) for byte in b"".join(reads))

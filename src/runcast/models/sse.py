@@ -7,7 +7,7 @@ from runcast.errors import ModelError
 MAX_FRAME_BYTES = 8 << 20
 """The most that one line, one event or an unstreamed body may hold."""
 
-_CR, _LF = b"\r\n"
+_CR = ord("\r")
 
 
 class EventSplitter:
@@ -23,19 +23,20 @@ class EventSplitter:
         self._failing = False
         self._after_cr = False
         self._first = True
-        self._between_events = False
+        self._event_line = b""
+        self._usual_head: bytes | None = None
+        """What came before `data: ` in the last event; None in the middle of an event."""
 
     def feed(self, data: bytes) -> list[bytes]:
+        # A paced stream brings one whole event a read, framed like the one before it.
+        head, _, rest = data.partition(b"data: ")
+        if head == self._usual_head:
+            event, _, ending = rest.partition(b"\n")
+            if ending == b"\n" and _CR not in event:
+                return [event]
+
         if _CR in data or self._after_cr:
             data = self._plain_newlines(data)
-        elif (
-            self._between_events
-            and data.startswith(b"data: ")
-            and data.find(_LF) == len(data) - 2
-            and data[-1] == _LF
-        ):
-            return [data[6:-2]]  # a paced stream brings one whole event a read
-
         lines = data.split(b"\n")
         rest = lines.pop()
         if lines and self._line:
@@ -49,9 +50,10 @@ class EventSplitter:
             self._first = False
             lines[0] = lines[0].removeprefix(BOM_UTF8)
         events = self._read_lines(lines)
-        self._between_events = not (self._line or self._failing or self._first) and (
-            self._data is None
-        )
+        if self._line or self._failing or self._first or self._after_cr or self._data is not None:
+            self._usual_head = None
+        else:
+            self._usual_head = self._event_line and self._event_line + b"\n"
         return events
 
     def _plain_newlines(self, data: bytes) -> bytes:
@@ -62,19 +64,22 @@ class EventSplitter:
 
     def _read_lines(self, lines: list[bytes]) -> list[bytes]:
         events: list[bytes] = []
-        data = self._data
+        data, failing, event_line = self._data, self._failing, self._event_line
         for line in lines:
             if not line:
                 if data is None:
-                    self._failing = False
-                    continue
-                if self._failing:
+                    failing = False
+                elif failing:
                     self.error = bytes(data)
                     break
-                events.append(data if type(data) is bytes else bytes(data))
-                data = None
-            elif line.startswith(b"data:"):
-                value = line[6:] if line.startswith(b"data: ") else line[5:]
+                else:
+                    events.append(data if type(data) is bytes else bytes(data))
+                    data = None
+            elif line == event_line:
+                failing = False
+            elif (value := line.removeprefix(b"data: ")) != line or (
+                value := line.removeprefix(b"data:")
+            ) != line:
                 if data is None:
                     data = value
                 else:
@@ -82,13 +87,14 @@ class EventSplitter:
                     data += b"\n" + value
                     _check_size(len(data))
             elif line.startswith(b"event:"):
-                self._failing = line[6:].strip() == b"error"
+                failing = line[6:].strip() == b"error"
+                event_line = b"" if failing else line
             elif line.startswith(b"error:"):  # llama.cpp
-                data, self._failing = line[6:], True
+                data, failing = line[6:], True
             elif not line.startswith((b":", b"id:", b"retry:")):
                 self.stray += line + b"\n"
                 _check_size(len(self.stray))
-        self._data = data
+        self._data, self._failing, self._event_line = data, failing, event_line
         return events
 
 

@@ -173,7 +173,11 @@ class AnthropicDecoder(Decoder):
         kind, delta = frame.type, frame.delta
         if kind == "content_block_delta" and delta is not None:
             block = self._open.get(frame.index) or self._start(frame.index, _Content())
-            self._add(block, delta)
+            if text := delta.text:
+                block.length += len(text)
+                self._out.append(text)
+            else:
+                self._add(block, delta)
         elif kind == "content_block_start" and frame.content_block:
             self._add(self._start(frame.index, frame.content_block), frame.content_block)
         elif kind == "content_block_stop":

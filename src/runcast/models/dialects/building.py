@@ -116,7 +116,7 @@ def in_order(
     """A turn's parts in the order that the model wrote them, each with its entry in `layout`.
 
     An entry is `{"text": length}`, `{"call": true}` or `{"item": reasoning}`. The text and the
-    calls come from the message, since they may have changed since: a piece of text may now be empty.
+    calls come from the message, which may have changed: a piece of text may now be empty.
     """
     layout = layout or []
     text, calls = message.text, iter(message.tool_calls)

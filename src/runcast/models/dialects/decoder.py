@@ -66,6 +66,7 @@ class Decoder(ABC):
         self.gave_output = False
         self._origin = settings.origin
         self._splitter = EventSplitter()
+        self._decode = self.frames.decode
         self._mender: DeltaMender | None = None
         self._out: list[Delta] = []
         self._error: ModelError | None = None
@@ -104,7 +105,7 @@ class Decoder(ABC):
                 if self.done:
                     break
                 try:
-                    frame = self.frames.decode(event)
+                    frame = self._decode(event)
                 except _BAD_JSON:
                     self._on_odd_event(event)
                 else:

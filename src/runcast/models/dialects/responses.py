@@ -176,11 +176,13 @@ class ResponsesDecoder(Decoder):
 
     def _on_frame(self, frame: _Event) -> None:
         kind, index = frame.type, frame.output_index
-        if item_type := _DELTA_ITEMS.get(kind):
-            if frame.delta:
-                if kind == "response.refusal.delta":
-                    self._refused = True
-                self._add(self._slot(item_type, index, frame.item_id), frame.delta)
+        if kind == "response.output_text.delta" and (slot := self._by_key.get((_MESSAGE, index))):
+            if text := frame.delta:
+                slot.length += len(text)
+                self._out.append(text)
+        elif item_type := _DELTA_ITEMS.get(kind):
+            self._refused |= kind == "response.refusal.delta" and bool(frame.delta)
+            self._add(self._slot(item_type, index, frame.item_id), frame.delta)
         elif kind == "response.output_item.added" and frame.item:
             self._describe(self._new_slot(frame.item, index), frame.item)
         elif kind == "response.output_item.done" and (item := frame.item):
