@@ -143,7 +143,10 @@ async def test_a_cut_answer_fails_and_is_not_retried(provider, answer):
     assert (turn.text, turn.ending, len(provider.requests)) == ("par", "truncated", 1)
 
 
-@pytest.mark.parametrize(("rest", "ending"), [(b"", "truncated"), (sse(DONE), "stop")])
+@pytest.mark.parametrize(
+    ("rest", "ending"),
+    [(b"", "truncated"), (sse(DONE), "stop"), (sse({"error": {"code": 402}}), "quota")],
+)
 async def test_what_arrived_before_a_break_is_not_lost(provider, rest, ending):
     turn, busy = Turn(), asyncio.Event()
 
@@ -178,6 +181,13 @@ async def test_timeouts(provider, answer, timeouts, words):
     error = (await generate(model(provider, timeouts=timeouts, retries=0))).error
     assert error.kind == "timeout" and words in str(error)
     assert asyncio.current_task().cancelling() == 0
+
+
+async def test_connecting_has_its_own_timeout(provider):
+    never_greets = provider.url.replace("http:", "https:")
+    timeouts = Timeouts(connect=0.1, silence=None, progress=None)
+    turn = await generate(Model("openai:m", base_url=never_greets, timeouts=timeouts, retries=0))
+    assert turn.ending == "timeout" and "connecting" in str(turn.error)
 
 
 async def test_a_slow_consumer_is_not_the_providers_silence(provider):

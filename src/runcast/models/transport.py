@@ -87,6 +87,8 @@ class Endpoint:
             watchdog.cancel()
             if response is not None:
                 response.close()  # a body read to its end has already given its connection back
+        if decoder.done:  # the provider's last word outranks how the connection then ended
+            broken = None
         if deltas := decoder.end():
             await emit(deltas)
         if broken and not decoder.whole:
