@@ -57,13 +57,12 @@ def _documents(folder: Path, root: Path) -> Iterator[Path]:
 def _read(path: Path) -> str:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ConfigError(f"{path} is over {MAX_FILE_BYTES // 10**6} MB. Split it or move it away.")
-    not_text = ConfigError(f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding.")
     try:
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError:
-        raise not_text from None
+        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     if "\0" in text:
-        raise not_text
+        raise ConfigError(f"{path} is not UTF-8 text: it has NUL bytes, as UTF-16 and binaries do.")
     return text
 
 

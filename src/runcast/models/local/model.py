@@ -118,8 +118,7 @@ class _Engine:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            env=os.environ
-            | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "HF_HUB_DISABLE_TELEMETRY": "1"},
+            env=_engine_environment(),
             # Ctrl-C in the terminal is for the parent alone.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
@@ -149,6 +148,16 @@ class _Engine:
         kind = ConfigError if "refusal" in report else ModelError
         cause = report.get("refusal") or report["failure"]
         self.address.set_exception(kind(f"Cannot start the local model {source}: {cause}"))
+
+
+def _engine_environment() -> dict[str, str]:
+    return {
+        # OpenMP threads spin far longer by default, and then one busy core stalls them all.
+        "GOMP_SPINCOUNT": "300",
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+    }
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:
