@@ -66,9 +66,12 @@ async def test_answers_run_side_by_side(agent):
 async def test_a_question_about_the_documents_is_searched(model, tmp_path):
     (tmp_path / "prices.md").write_text("# Pricing\n\nThe monthly fee is $49.")
     agent = Agent(model, instructions=INSTRUCTIONS, tools=[calculator, knowledge_search(tmp_path)])
-    result = await agent.run("What is the monthly fee?")
-    assert [step.name for step in result.steps] == ["knowledge_search"]
-    assert "49" in result.text
+    greeting = await agent.run("Hello")
+    assert greeting.steps == []
+    for history in ([], greeting.messages):
+        result = await agent.run("What is the monthly fee?", history=history)
+        assert [step.name for step in result.steps] == ["knowledge_search"]
+        assert "49" in result.text
 
 
 async def test_an_application_s_own_tool_is_called(model):
