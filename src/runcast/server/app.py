@@ -13,7 +13,7 @@ from starlette.websockets import WebSocketClose
 from runcast.errors import ConfigError, RuncastError
 from runcast.host.host import Host
 from runcast.host.registry import Agents
-from runcast.server import agui, guard
+from runcast.server import agui, chat, guard
 from runcast.server.http import Call, HttpError, json_response
 from runcast.server.options import ServerOptions
 from runcast.server.routing import Protocol, Route, find, segments_of, split
@@ -40,6 +40,7 @@ class App:
         self.options = options
         self.protocols = {
             "agui": agui.PROTOCOL,
+            "chat": chat.protocol(options),
             "site": Protocol("", [Route("GET", "/health", _health, "anyone")], agui.error_body),
         }
         self._mounts = [(split(protocol.prefix), protocol) for protocol in self.protocols.values()]
