@@ -3,6 +3,7 @@
 from runcast.agent.agent import Agent
 from runcast.agent.calculator import calculator
 from runcast.agent.context import Context
+from runcast.agent.history import dump_messages, load_messages
 from runcast.agent.knowledge import knowledge_search
 from runcast.agent.middleware import Middleware
 from runcast.agent.result import Result
@@ -35,6 +36,8 @@ __all__ = [
     "ToolError",
     "__version__",
     "calculator",
+    "dump_messages",
     "knowledge_search",
+    "load_messages",
     "tool",
 ]

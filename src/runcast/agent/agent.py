@@ -20,12 +20,14 @@ from runcast.agent.middleware import (
 from runcast.agent.output import Output
 from runcast.agent.result import Result
 from runcast.agent.run import Decision, Run, RunInput
+from runcast.agent.state import json_copy
 from runcast.agent.stream import Stream
 from runcast.agent.tools import FunctionTool, Tool, Toolset
 from runcast.errors import ConfigError, InvalidRequest, RunError
 from runcast.messages import Media, Message, UserMessage, new_id
 from runcast.models import resolve_model
 from runcast.models.base import LanguageModel, Reply
+from runcast.models.text import mend
 
 Prompt = str | Sequence[str | Media] | None
 
@@ -56,9 +58,13 @@ class Agent:
         timeout: float | None = None,
         deps: Any = None,
     ) -> None:
-        for name, limit in (("max_steps", max_steps), ("window", window), ("timeout", timeout)):
-            if limit is not None and not (isinstance(limit, int | float) and limit > 0):
-                raise ConfigError(f"{name} must be a positive number, not {limit!r}.")
+        _check_limit("max_steps", max_steps, int)
+        if window is not None:
+            _check_limit("window", window, int)
+        if timeout is not None:
+            _check_limit("timeout", timeout, (int, float))
+        if not (isinstance(instructions, str) or callable(instructions)):
+            raise ConfigError("instructions must be a string, or a function of the context.")
         self.model = resolve_model(model)
         self.instructions = instructions
         self.description = description
@@ -68,16 +74,26 @@ class Agent:
         self.window = window
         self.timeout = timeout
         self.deps = deps
-        self.toolsets = [entry for entry in tools if isinstance(entry, Toolset)]
+        self.toolsets: list[Toolset] = []
         self.tools: dict[str, Tool] = {}
         for entry in tools:
-            if not isinstance(entry, Toolset):
-                made = entry if isinstance(entry, Tool) else FunctionTool(entry)
-                if self.tools.setdefault(made.spec.name, made) is not made:
-                    raise ConfigError(f"Two tools are named {made.spec.name!r}.")
+            self._add_tool(entry)
         self.middleware = list(middleware)
-        self.call_model: NextModel = chain([m.call_model for m in middleware], _call_model)
-        self.invoke_tool: NextTool = chain([m.call_tool for m in middleware], _invoke_tool)
+        if not all(isinstance(entry, Middleware) for entry in self.middleware):
+            raise ConfigError("middleware holds instances of Middleware, such as Logging().")
+        self.call_model: NextModel = chain([m.call_model for m in self.middleware], _call_model)
+        self.invoke_tool: NextTool = chain([m.call_tool for m in self.middleware], _invoke_tool)
+
+    def _add_tool(self, entry: Callable[..., Any] | Tool | Toolset) -> None:
+        if isinstance(entry, Toolset):
+            self.toolsets.append(entry)
+            return
+        made = entry if isinstance(entry, Tool) else FunctionTool(entry)
+        name = made.spec.name
+        if isinstance(made, FunctionTool) and made.unbound:
+            raise ConfigError(f"The tool {name} is a method. Take it from an instance.")
+        if self.tools.setdefault(name, made) is not made:
+            raise ConfigError(f"Two tools are named {name!r}.")
 
     def stream(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Stream:
         """A run, not yet started. See `Stream` for the ways to consume it."""
@@ -124,10 +140,11 @@ def make_input(prompt: Prompt, options: RunOptions) -> RunInput:
         raise TypeError(f"Unknown option {min(unknown)!r}. The options are: {known}.")
     messages = list(options.get("history", ()))
     if prompt is not None:
-        messages.append(UserMessage(prompt if isinstance(prompt, str) else list(prompt)))
+        messages.append(_user_message(prompt))
     for message in messages:
         if not isinstance(message, Message):
-            raise TypeError(f"history holds Runcast messages, not {type(message).__name__}.")
+            kind = type(message).__name__
+            raise TypeError(f"history holds Runcast messages, not {kind}. See load_messages.")
     decisions = {
         call_id: answer if isinstance(answer, Decision) else Decision(answer is True)
         for call_id, answer in options.get("decisions", {}).items()
@@ -137,11 +154,28 @@ def make_input(prompt: Prompt, options: RunOptions) -> RunInput:
     return RunInput(
         messages=messages,
         decisions=decisions,
-        state=options.get("state"),
+        state=json_copy(options.get("state")),
         deps=options.get("deps"),
         user=options.get("user"),
         thread_id=options["thread_id"] if "thread_id" in options else new_id(),
     )
+
+
+def _user_message(prompt: str | Sequence[str | Media]) -> UserMessage:
+    parts: list[Any] = list(prompt) if isinstance(prompt, list | tuple) else [prompt]
+    if not all(isinstance(part, str | Media) for part in parts):
+        raise TypeError("A prompt is a string, or a list of strings and Media. See also history=.")
+    if all(isinstance(part, str) and not part.strip() for part in parts):
+        raise InvalidRequest("The prompt is empty.")
+    if isinstance(prompt, str):
+        return UserMessage(mend(prompt))
+    return UserMessage([mend(part) if isinstance(part, str) else part for part in parts])
+
+
+def _check_limit(name: str, value: Any, kind: type | tuple[type, ...]) -> None:
+    if not issubclass(type(value), kind) or not value > 0:
+        wanted = "whole number" if kind is int else "number"
+        raise ConfigError(f"{name} must be a positive {wanted}, not {value!r}.")
 
 
 def check_decisions(decisions: Mapping[str, Decision], history: Sequence[Message]) -> None:

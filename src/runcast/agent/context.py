@@ -11,6 +11,9 @@ from runcast.messages import new_id
 if TYPE_CHECKING:
     from runcast.agent.run import Run
 
+_first_use_of_state = threading.Lock()
+"""Two tools' threads must not each make their own copy."""
+
 
 class Context:
     """Annotate a tool's parameter with this to receive it. Its methods work from any thread."""
@@ -36,7 +39,8 @@ class Context:
     @property
     def state(self) -> Any:
         """State shared with the client. Changes go out when the call ends."""
-        return self._run.state
+        with _first_use_of_state:
+            return self._run.state
 
     @state.setter
     def state(self, value: Any) -> None:
@@ -60,4 +64,5 @@ class Context:
         if threading.get_ident() == self._loop_thread:
             function(*arguments)
         else:
-            self._run.loop.call_soon_threadsafe(function, *arguments)
+            # Through here again, since the call may time out meanwhile.
+            self._run.loop.call_soon_threadsafe(self._on_loop, function, *arguments)

@@ -5,10 +5,24 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from runcast.errors import InvalidRequest
 from runcast.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from runcast.models.base import ModelMessage
 
 _decode_object = msgspec.json.Decoder(dict).decode
+
+
+def dump_messages(messages: Sequence[Message]) -> str:
+    """A history as JSON text, with all that a later run needs."""
+    return msgspec.json.encode(list(messages)).decode()
+
+
+def load_messages(text: str | bytes) -> list[Message]:
+    """The history that `dump_messages` wrote. Approvals trust it, so take it from no client."""
+    try:
+        return msgspec.json.decode(text, type=list[Message])
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InvalidRequest(f"This is not a dumped history: {error}") from None
 
 
 def undecided_calls(messages: Sequence[Message]) -> list[tuple[ToolCall, bool]]:

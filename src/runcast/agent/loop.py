@@ -9,6 +9,7 @@ from runcast.agent.history import repair, window
 from runcast.agent.middleware import ModelCall
 from runcast.agent.output import as_json
 from runcast.agent.planner import make_plan
+from runcast.agent.result import CUT_SHORT
 from runcast.agent.run import Run
 from runcast.agent.tools import resolved
 from runcast.agent.turn import Turn
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from runcast.agent.agent import Agent
 
 OUTPUT_RETRIES = 2
-_CUT_SHORT = ("length", "content_filter")
 
 
 async def run_loop(agent: "Agent", run: Run) -> ev.Outcome:
@@ -43,7 +43,7 @@ async def run_loop(agent: "Agent", run: Run) -> ev.Outcome:
 
     instructions = await _instructions(agent, run, context)
     tool_choice, message_id = run.input.tool_choice, run.started.message_id
-    if agent.plan and specs and not tool_choice and not run.transcript.steps:
+    if agent.plan and specs and not tool_choice:
         request = Request(repair(window(history, agent.window)), instructions, specs)
         if isinstance(request.messages[-1], UserMessage):
             guidance = await make_plan(run, request, model_call, agent.call_model)
@@ -62,7 +62,7 @@ async def run_loop(agent: "Agent", run: Run) -> ev.Outcome:
         tool_choice, message_id, correction = None, new_id(), []
 
         # The calls of a turn that was cut short may be unfinished, so none of them runs.
-        cut_short = reply.finish_reason in _CUT_SHORT
+        cut_short = reply.finish_reason in CUT_SHORT
         if cut_short or not message.tool_calls:
             if agent.output is None:
                 return ev.Outcome("completed")

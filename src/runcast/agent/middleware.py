@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from runcast.agent.context import Context
 from runcast.agent.tools import Tool
+from runcast.errors import ConfigError
 from runcast.models.base import Emit, LanguageModel, Reply, Request
 
 
@@ -99,13 +100,20 @@ class Logging(Timing):
 
 
 class Redact(Middleware):
-    """Replaces matches in the answer, however the deltas split them.
+    """Replaces matches in the answer as `re.sub` would, however the deltas split them.
 
-    `longest` is the most characters that a match can span; the answer lags by that many.
+    The answer lags by `longest` characters, within which a match has to become recognisable.
+    It may then go on for any length. Matches of no characters are ignored.
     """
 
-    def __init__(self, pattern: str, replacement: str = "[redacted]", longest: int = 100) -> None:
-        self._settings = (re.compile(pattern), replacement, longest)
+    def __init__(
+        self, pattern: str | re.Pattern[str], replacement: str = "[redacted]", longest: int = 100
+    ) -> None:
+        if not isinstance(longest, int) or longest < 1:
+            raise ConfigError(f"longest must be a positive whole number, not {longest!r}.")
+        compiled = re.compile(pattern)
+        compiled.sub(replacement, "")  # A bad group reference fails now, not in an answer.
+        self._settings = (compiled, replacement, longest)
 
     def transform_text(self) -> TextTransform:
         return _Redactor(*self._settings)
@@ -115,25 +123,31 @@ class _Redactor:
     def __init__(self, pattern: re.Pattern[str], replacement: str, longest: int) -> None:
         self._pattern, self._replacement, self._longest = pattern, replacement, longest
         self._passed = ""  # The text just before `_held`, for `\b` and look-behinds.
-        self._held = ""
+        self._held: list[str] = []
+        self._wanted = 0
+        """Characters to wait for before looking again, so that a long match costs linear time."""
 
     def feed(self, text: str) -> str:
-        self._held += text
-        return self._release(hold=self._longest)
+        self._held.append(text)
+        self._wanted -= len(text)
+        return "" if self._wanted > 0 else self._release(hold=self._longest)
 
     def finish(self, called_tools: bool) -> str:
         return self._release(hold=0)
 
     def _release(self, hold: int) -> str:
-        text, position = self._passed + self._held, len(self._passed)
+        text, position = self._passed + "".join(self._held), len(self._passed)
         safe, pieces = len(text) - hold, []
         for match in self._pattern.finditer(text, position):
-            if match.start() >= safe:
+            if match.end() > safe:  # It may yet grow, or turn out to be no match.
+                self._wanted = safe - match.start() - hold
+                safe = min(safe, match.start())
                 break
-            pieces += [text[position : match.start()], self._replacement]
-            position = match.end()
+            if match[0]:
+                pieces += [text[position : match.start()], match.expand(self._replacement)]
+                position = match.end()
         cut = max(position, safe)
-        self._passed, self._held = text[:cut][-self._longest :], text[cut:]
+        self._passed, self._held = text[:cut][-self._longest :], [text[cut:]]
         return "".join(pieces) + text[position:cut]
 
 

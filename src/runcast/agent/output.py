@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from runcast.agent.tools import explain
-from runcast.errors import RunError
+from runcast.agent.signature import explain
+from runcast.errors import ConfigError, RunError
 from runcast.models.base import OutputSchema
 
 _CODE_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
@@ -14,9 +14,12 @@ class Output:
     def __init__(self, kind: Any) -> None:
         import pydantic
 
-        self._adapter = pydantic.TypeAdapter(kind)
-        # Providers want an object at the top, so a list or a number travels inside one.
-        self._boxed = "properties" not in self._adapter.json_schema()
+        try:
+            self._adapter = pydantic.TypeAdapter(kind)
+            # Providers want an object at the top, so a list or a number travels inside one.
+            self._boxed = "properties" not in self._adapter.json_schema()
+        except pydantic.PydanticUserError as error:
+            raise ConfigError(f"output must be a type with a JSON form, not {kind!r}.") from error
         if self._boxed:
             self._adapter = pydantic.TypeAdapter(pydantic.create_model("Output", value=(kind, ...)))
         self.schema = OutputSchema("output", self._adapter.json_schema())

@@ -14,6 +14,9 @@ from runcast.messages import (
     Usage,
 )
 
+CUT_SHORT = ("length", "content_filter")
+"""The finish reasons of a turn that the provider ended early."""
+
 
 @dataclass(frozen=True)
 class Result:
@@ -37,10 +40,9 @@ class Result:
     @classmethod
     def of(cls, ended: ev.RunEnded, run: Run | None) -> Self:
         outcome, added = ended.outcome, ended.messages
-        turns = [m.text for m in added if isinstance(m, AssistantMessage)]
         plans = [m.content for m in added if isinstance(m, ActivityMessage) and m.kind == "plan"]
         return cls(
-            text=turns[-1] if turns else "",
+            text=_last_text(ended),
             status=outcome.status,
             finish_reason=outcome.finish_reason,
             messages=[*run.input.messages, *added] if run else added,
@@ -54,3 +56,12 @@ class Result:
             error=outcome.error,
             duration_ms=outcome.duration_ms,
         )
+
+
+def _last_text(ended: ev.RunEnded) -> str:
+    last = next((m for m in reversed(ended.messages) if isinstance(m, AssistantMessage)), None)
+    if last is None:
+        return ""
+    # A turn that says nothing leaves no message, and the words before a call are no answer.
+    answered = ended.outcome.status == "completed" and not ended.outcome.client_calls
+    return "" if answered and last.tool_calls and last.finish_reason not in CUT_SHORT else last.text

@@ -1,18 +1,21 @@
 """JSON values that a run shares with its client, and the patches between them."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 
-def _dump_model(value: Any) -> Any:
+def _plain(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 
-to_json = msgspec.json.Encoder(enc_hook=_dump_model).encode
+to_json = msgspec.json.Encoder(enc_hook=_plain).encode
 
 
 def json_copy(value: Any) -> Any:

@@ -2,23 +2,19 @@
 
 import asyncio
 import contextlib
-import logging
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from typing import Any, Self, TypeVar
 
 from runcast import events as ev
+from runcast.agent.callbacks import Handle
 from runcast.agent.feed import Feed
 from runcast.agent.result import Result
-from runcast.agent.threads import background_loop
-from runcast.agent.tools import resolved
+from runcast.agent.threads import background_loop, running_loop
 from runcast.errors import ConfigError, RuncastError, RunError
 
-log = logging.getLogger("runcast")
 T = TypeVar("T")
-
-_listening: set[asyncio.Task[None]] = set()
 
 
 class Stream:
@@ -32,10 +28,18 @@ class Stream:
         self, start: Callable[[], Awaitable[Feed]], loop: asyncio.AbstractEventLoop | None = None
     ) -> None:
         self._start = start
-        self._loop = loop
+        self._host_loop = loop
+        self._home: asyncio.AbstractEventLoop | None = None
+        """The loop that the run happens on. The feed is touched from no other."""
+        self._used = self._cancelled = False
         self._feed: Feed | None = None
+        self._reading = asyncio.Lock()
         self._unread: deque[ev.Event] = deque()
         self._result: Result | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self._result is not None
 
     @property
     def result(self) -> Result:
@@ -44,12 +48,36 @@ class Stream:
         return self._result
 
     async def __aenter__(self) -> Self:
-        if self._feed is not None:
+        if self._used:
             raise ConfigError("A stream runs once. Ask the agent for another.")
-        self._feed = await self._start()
+        self._used = True
+        if self._home is None:
+            self._home = asyncio.get_running_loop()
+            if self._host_loop not in (None, self._home) and self._host_loop is background_loop():
+                self._home = self._host_loop  # A blocking call opened the host.
+        await self._or_cancel(self._enter())
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self._or_cancel(self._leave())
+
+    async def stop(self, reason: str = "user") -> None:
+        """Stop the run. Iteration goes on through its closing events."""
+        if self._result is None:
+            await self._at_home(self._entered.stop(reason))
+
+    def cancel(self) -> None:
+        """Stop the run without waiting: from any thread, and before it has started too."""
+        self._cancelled = True
+        if self._feed is not None and self._result is None:
+            self._submit(self._leave())
+
+    async def _enter(self) -> None:
+        self._feed = await self._start()
+        if self._cancelled:
+            await self._leave()
+
+    async def _leave(self) -> None:
         try:
             await self.stop()
             while self._result is None:
@@ -57,21 +85,27 @@ class Stream:
         finally:
             await self._entered.close()
 
-    async def stop(self, reason: str = "user") -> None:
-        if self._result is None:
-            await self._entered.stop(reason)
-
     @property
     def _entered(self) -> Feed:
         if self._feed is None:
-            raise ConfigError("Enter the stream first: async with agent.stream(...) as stream:")
+            raise ConfigError(
+                "Enter the stream first: `async with agent.stream(...) as stream`, or `with`."
+            )
         return self._feed
 
     async def _read(self) -> None:
-        events = await self._entered.read()
-        self._unread += events
-        if isinstance(events[-1], ev.RunEnded):
-            self._result = Result.of(events[-1], self._entered.run)
+        feed = self._entered
+        async with self._reading:  # One task may leave the stream while another is reading it.
+            if self._result is None:
+                events = await feed.read()
+                self._unread += events
+                if isinstance(events[-1], ev.RunEnded):
+                    self._result = Result.of(events[-1], feed.run)
+
+    @property
+    def _exhausted(self) -> bool:
+        # In this order, since another thread adds the last events and then the result.
+        return self._result is not None and not self._unread
 
     def _raise_failure(self) -> None:
         run, failure = self._entered.run, self.result.error
@@ -87,11 +121,11 @@ class Stream:
         return self
 
     async def __anext__(self) -> ev.Event:
-        if not self._unread:
-            if self._result is not None:
+        while not self._unread:
+            if self._exhausted:
                 self._raise_failure()
                 raise StopAsyncIteration
-            await self._read()
+            await self._at_home(self._read())
         return self._unread.popleft()
 
     def text(self) -> "Text":
@@ -104,48 +138,13 @@ class Stream:
                 pass
         return self.result
 
-    # Blocking use. The run happens on another thread, so it works inside a running loop too.
-
-    def __enter__(self) -> Self:
-        return self._wait(self.__aenter__())
-
-    def __exit__(self, *_: object) -> None:
-        self._wait(self.__aexit__())
-
-    def __iter__(self) -> Iterator[ev.Event]:
-        while self._unread or self._result is None:
-            if not self._unread:
-                self._wait(self._read())
-            yield self._unread.popleft()
-        self._raise_failure()
-
-    def collect_sync(self) -> Result:
-        return self._wait(self.collect())
-
-    def future(self) -> Future[Result]:
-        """Start the run on another thread. Cancelling the future stops it."""
-        return self._submit(self.collect())
-
-    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(work, self._loop or background_loop())
-
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
-        if _running_loop() is (self._loop or background_loop()):
-            work.close()
-            raise ConfigError("A blocking call here would block the run's own loop. Use await.")
-        future = self._submit(work)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # Ctrl-C, for one.
-
     @contextlib.asynccontextmanager
     async def queue(self, maxsize: int = 64) -> AsyncIterator[asyncio.Queue[ev.Event]]:
-        """The events in a bounded queue, `RunEnded` last. The run waits while it is full."""
+        """The events in a bounded queue, `RunEnded` last. Nothing is read while it is full."""
         queue: asyncio.Queue[ev.Event] = asyncio.Queue(maxsize)
 
         async def fill() -> None:
-            while self._unread or self._result is None:
+            while not self._exhausted:
                 await queue.put(await anext(self))
 
         async with self:
@@ -161,39 +160,71 @@ class Stream:
         on_token: Callable[[str], Any] | None = None,
         on_complete: Callable[[Result], Any] | None = None,
         on_error: Callable[[Exception], Any] | None = None,
-    ) -> "Handle":
-        """Start the run and call back, on the running loop or else on a background thread.
+    ) -> Handle:
+        """Start the run and call back, on the running loop or else on a thread of its own.
 
         Exactly one of `on_complete` and `on_error` is called. A cancelled run completes.
         """
-        handle = Handle(self._loop or _running_loop() or background_loop())
+        if running_loop() is None:
+            self._settle()
+        return Handle(self, on_token, on_complete, on_error)
 
-        async def stop_when_asked() -> None:
-            await handle.stop_asked.wait()
-            await self.stop()
+    # Blocking use. The run happens on another thread, so it works inside a running loop too.
 
-        async def deliver() -> None:
-            try:
-                async with self:
-                    stopping = asyncio.create_task(stop_when_asked())
-                    try:
-                        async for text in self.text():
-                            if handle.cancelled:
-                                break
-                            if on_token is not None:
-                                await resolved(on_token(text))
-                    finally:
-                        stopping.cancel()
-            except Exception as error:
-                if on_error is None:
-                    raise
-                await resolved(on_error(error))
+    def __enter__(self) -> Self:
+        return self._wait(self.__aenter__())
+
+    def __exit__(self, *_: object) -> None:
+        self._wait(self.__aexit__())
+
+    def __iter__(self) -> Iterator[ev.Event]:
+        while not self._exhausted:
+            if self._unread:
+                yield self._unread.popleft()
             else:
-                if on_complete is not None:
-                    await resolved(on_complete(self.result))
+                self._wait(self._read())
+        self._raise_failure()
 
-        handle.start(deliver())
-        return handle
+    def collect_sync(self) -> Result:
+        return self._wait(self.collect())
+
+    def future(self) -> Future[Result]:
+        """Start the run on another thread. Cancelling the future stops it."""
+        return self._submit(self.collect())
+
+    def _settle(self) -> asyncio.AbstractEventLoop:
+        """The run's loop, chosen now if the caller brings none."""
+        if self._home is None:
+            hosts = self._host_loop
+            self._home = hosts if hosts and hosts.is_running() else background_loop()
+        return self._home
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self._settle())
+
+    def _at_home(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        if self._home is None or self._home is asyncio.get_running_loop():
+            return work
+        return asyncio.wrap_future(self._submit(work))
+
+    async def _or_cancel(self, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            await self._at_home(work)
+        except asyncio.CancelledError:
+            # On another loop, the work may be over already, or may never begin.
+            if self._home is not running_loop():
+                self.cancel()
+            raise
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        if running_loop() is self._settle():
+            work.close()
+            raise ConfigError("A blocking call here would block the run's own loop. Use await.")
+        future = self._submit(work)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # Ctrl-C, for one.
 
 
 class Text:
@@ -212,47 +243,3 @@ class Text:
 
     def __iter__(self) -> Iterator[str]:
         return filter(None, map(ev.text_of, self._stream))
-
-
-class Handle:
-    """A run that reports to callbacks. Await it, or `wait()`, until the last one has returned."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        self._done: Future[None] = Future()
-        self._done.set_running_or_notify_cancel()
-        self.cancelled = False
-        self.stop_asked = asyncio.Event()
-
-    def start(self, work: Coroutine[Any, Any, None]) -> None:
-        def begin() -> None:
-            task = self._loop.create_task(work)
-            _listening.add(task)  # The loop holds its tasks only weakly.
-            task.add_done_callback(self._finished)
-
-        self._loop.call_soon_threadsafe(begin)
-
-    def _finished(self, task: asyncio.Task[None]) -> None:
-        _listening.discard(task)
-        if not task.cancelled() and task.exception() is not None:
-            log.error("Nothing handled this error of a run", exc_info=task.exception())
-        self._done.set_result(None)
-
-    def cancel(self) -> None:
-        """Stop the run, from any thread. No more tokens are delivered."""
-        self.cancelled = True
-        if not self._done.done():
-            self._loop.call_soon_threadsafe(self.stop_asked.set)
-
-    def wait(self, timeout: float | None = None) -> None:
-        self._done.result(timeout)
-
-    def __await__(self) -> Any:
-        return asyncio.wrap_future(self._done).__await__()
-
-
-def _running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None

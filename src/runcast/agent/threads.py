@@ -12,6 +12,10 @@ from concurrent.futures import Future
 from typing import Any
 
 MAX_TOOL_THREADS = 64
+EXIT_WAIT_SECONDS = 5
+
+listeners: dict[threading.Thread, Callable[[], None]] = {}
+"""Threads that read runs on the background loop, each with the way to stop its run."""
 
 _lock = threading.Lock()
 _waiting: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
@@ -27,10 +31,10 @@ async def in_tool_thread(function: Callable[..., Any], /, **arguments: Any) -> A
     future: Future[Any] = Future()
     call = functools.partial(contextvars.copy_context().run, lambda: function(**arguments))
     with _lock:
-        _waiting.append((future, call))
         if _tool_threads < MAX_TOOL_THREADS:
             threading.Thread(target=_work, name="runcast-tool", daemon=True).start()
             _tool_threads += 1
+        _waiting.append((future, call))
     return await asyncio.wrap_future(future)
 
 
@@ -51,6 +55,13 @@ def _work() -> None:
                 wrapped = RuntimeError(f"The tool raised {type(error).__name__}")
                 wrapped.__cause__ = error
                 future.set_exception(error if carried else wrapped)
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
 
 
 def background_loop() -> asyncio.AbstractEventLoop:
@@ -74,7 +85,10 @@ def _loop_of_process(pid: int) -> asyncio.AbstractEventLoop:
     @atexit.register
     def close() -> None:
         if os.getpid() == pid:
+            for listener, cancel in listeners.copy().items():
+                cancel()
+                listener.join(EXIT_WAIT_SECONDS)
             loop.call_soon_threadsafe(exiting.set)
-            thread.join(5)
+            thread.join(EXIT_WAIT_SECONDS)
 
     return loop

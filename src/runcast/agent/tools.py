@@ -1,20 +1,20 @@
 """Tools: what the model may call, and how a typed function becomes one."""
 
+import copy
 import inspect
 import re
 import typing
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Annotated, Any, Protocol, overload, runtime_checkable
+from types import MethodType
+from typing import Any, Protocol, Self, overload, runtime_checkable
 
 import msgspec
 
 from runcast.agent.context import Context
+from runcast.agent.signature import Signature
 from runcast.agent.threads import in_tool_thread
 from runcast.errors import ConfigError, ToolError
 from runcast.models.base import ToolSpec
-
-if typing.TYPE_CHECKING:
-    from pydantic import ValidationError
 
 Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
 Handler = Callable[[dict[str, Any], Context], Awaitable[Any]]
@@ -38,6 +38,8 @@ class Tool:
                 f"The tool name {spec.name!r} must be 1 to 64 ASCII letters, digits, _ or -. "
                 "Give another with tool(function, name=...)."
             )
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise ConfigError(f"The timeout of {spec.name} must be seconds, not {timeout!r}.")
         self.spec = spec
         self.handler = handler
         self.approval = approval
@@ -70,63 +72,31 @@ class FunctionTool(Tool):
         approval: Approval = False,
         timeout: float | None = None,
     ) -> None:
-        import docstring_parser
-
         if not callable(function):
             raise ConfigError(f"A tool is a function, a Tool or a toolset, not {function!r}.")
         self.function = function
-        name = name or str(getattr(function, "__name__", type(function).__name__))
-        self._read_signature(name)
-        doc = docstring_parser.parse(inspect.getdoc(function) or "")
-        schema = self._arguments.model_json_schema()
-        schema.pop("title", None)
-        for parameter in schema["properties"].values():
-            parameter.pop("title", None)
-        for entry in doc.params:
-            if entry.description and entry.arg_name in schema["properties"]:
-                schema["properties"][entry.arg_name].setdefault("description", entry.description)
-        spec = ToolSpec(name, description or (doc.description or "").strip(), schema)
+        self._signature = signature = Signature(function)
+        self.unbound = signature.needs_self
+        spec = ToolSpec(
+            name or signature.name, description or signature.description, signature.schema
+        )
         super().__init__(spec, self._call, approval=approval, timeout=timeout)
 
-    def _read_signature(self, name: str) -> None:
-        import pydantic
-
-        self._context_names: list[str] = []
-        self._names: dict[str, str] = {}
-        fields: dict[str, Any] = {}
-        try:
-            for parameter in inspect.signature(self.function, eval_str=True).parameters.values():
-                if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                    raise TypeError(f"the parameter {parameter} cannot be passed by name")
-                if parameter.name == "self":
-                    raise TypeError("it is an unbound method; use tool(instance.method, ...)")
-                kind = Any if parameter.annotation is parameter.empty else parameter.annotation
-                if kind is Context or Context in typing.get_args(kind):
-                    self._context_names.append(parameter.name)
-                    continue
-                # Aliases, since `json`, `schema` or `_id` cannot name a model's field.
-                field = f"field_{len(fields)}"
-                self._names[field] = parameter.name
-                default = ... if parameter.default is parameter.empty else parameter.default
-                fields[field] = (Annotated[kind, pydantic.Field(alias=parameter.name)], default)
-            config = pydantic.ConfigDict(extra="forbid")
-            self._arguments = pydantic.create_model(name, __config__=config, **fields)
-        except (NameError, TypeError, pydantic.PydanticUserError) as error:
-            cause = str(error).partition("\n")[0]
-            raise ConfigError(f"The function {name} cannot be a tool: {cause}") from error
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """A decorated method binds to its instance, as a plain one does."""
+        if instance is None or not self.unbound:
+            return self
+        bound = copy.copy(self)
+        bound.function, bound.unbound = MethodType(self.function, instance), False
+        bound.handler = bound._call
+        return bound
 
     def parse(self, arguments: str) -> dict[str, Any]:
-        from pydantic import ValidationError
-
-        try:
-            parsed = self._arguments.model_validate_json(arguments)
-        except ValidationError as error:
-            raise ToolError(f"Invalid arguments: {explain(error)}") from None
-        return {name: getattr(parsed, field) for field, name in self._names.items()}
+        return self._signature.parse(arguments)
 
     async def _call(self, arguments: dict[str, Any], context: Context) -> Any:
-        arguments = {**arguments, **dict.fromkeys(self._context_names, context)}
-        if inspect.iscoroutinefunction(self.function):
+        arguments = {**arguments, **dict.fromkeys(self._signature.context_names, context)}
+        if self._signature.is_async:
             return await self.function(**arguments)
         return await resolved(await in_tool_thread(self.function, **arguments))
 
@@ -153,14 +123,16 @@ def tool(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     `approval` is True, or a function of the validated arguments as a dict. `timeout` is seconds.
     """
     if function is None:
-        return lambda function: FunctionTool(function, **options)
+        return lambda function: tool(function, **options)
+    if isinstance(function, FunctionTool):
+        described = {"name": function.spec.name, "description": function.spec.description}
+        options = {
+            **described,
+            "approval": function.approval,
+            "timeout": function.timeout,
+        } | options
+        function = function.function
     return FunctionTool(function, **options)
-
-
-def explain(error: "ValidationError") -> str:
-    """A validation error in one line, for a model to correct."""
-    problems = error.errors(include_url=False, include_input=False)[:10]
-    return "; ".join(f"{'.'.join(map(str, p['loc'])) or 'JSON'}: {p['msg']}" for p in problems)
 
 
 async def resolved(value: Any) -> Any:
