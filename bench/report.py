@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from bench import install
+from bench.capacity import STEP
 from bench.results import Results, table
 from bench.servers import TITLES
 from bench.targets import verdicts
@@ -87,7 +88,8 @@ def markdown(results: Results, servers: list[str], runs: int, smoke: bool) -> st
         "**A smoke test: these figures mean nothing.**" if smoke else "",
         machine() + (f" Peers: {', '.join(peers)}." if peers else ""),
         f"The model is scripted, and each server has one core. Runs: {runs}. "
-        "Each figure is the median, then the lowest and the highest.",
+        "Each figure is the median, then the lowest and the highest. "
+        f"Capacity is searched in steps of {STEP - 1:.0%}; the rig itself limits the relay's.",
         *(f"## {title}\n\n{body}" for title, body in sections.items() if body),
     ]
     return "\n\n".join(filter(None, blocks))
