@@ -47,9 +47,18 @@ class Postgres:
         self.stop(mode)
         self.start()
 
-    def new_database(self):
-        name = next(self._names)
-        self._run("psql", "--no-psqlrc", self.url, "-c", f"CREATE DATABASE {name}")
+    def new_database(self, folder=None):
+        """With `folder`, its tables are kept there."""
+        name, statements = next(self._names), ["CREATE DATABASE {0}"]
+        if folder is not None:
+            if self._user:
+                shutil.chown(folder, self._user)
+            statements = [
+                "CREATE TABLESPACE {0} LOCATION '{1}'",
+                f"{statements[0]} TABLESPACE {{0}}",
+            ]
+        for statement in statements:
+            self._run("psql", "--no-psqlrc", self.url, "-c", statement.format(name, folder))
         return self.url.removesuffix("postgres") + name
 
     def _run(self, program, *arguments):

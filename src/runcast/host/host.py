@@ -50,6 +50,7 @@ class Host:
         self.threads = Threads(self.open, self.agents)
         self.on_start: list[Callable[[RunRef], None]] = []
         self.on_end = [hook for hook in (self.options.on_run_end,) if hook is not None]
+        self.draining = False
         self._worker: Worker | None = None
         self._life: asyncio.Task[None] | None = None
         self._hooks: set[asyncio.Future[Any]] = set()
@@ -58,31 +59,39 @@ class Host:
         loop = asyncio.get_running_loop()
         if self._life is None or self._life.done() or self._life.get_loop().is_closed():
             self._worker = Worker(self.store, self.options, self._began, self._finished)
-            self._opened: asyncio.Future[Worker] = loop.create_future()
-            self._life = loop.create_task(lifecycle.live(self._worker, self._opened))
+            self._worker.draining = self._worker.drained = self.draining
+            self._life, self._opened = lifecycle.begin(self._worker)
         elif self._life.get_loop() is not loop:
             raise ConfigError("This host is open on another event loop. Give each loop its own.")
         return self._opened.result() if self._opened.done() else await asyncio.shield(self._opened)
 
     async def drain(self, grace: float | None = None) -> None:
         """Refuse new runs, wait out the grace period, and stop the rest."""
+        self.draining = True
         if self._worker is not None:
             grace = self.options.shutdown_grace if grace is None else grace
             await lifecycle.drain(self._worker, grace)
 
-    @property
-    def draining(self) -> bool:
-        return self._worker is not None and self._worker.draining
+    def resume(self) -> None:
+        """Accept runs again after `drain`."""
+        self.draining = False
+        if self._worker is not None:
+            self._worker.draining = self._worker.drained = False
 
     async def close(self) -> None:
-        if (life := self._life) is None:
-            return
         try:
-            await self.drain()
+            if (life := self._life) is not None and not life.done():
+                try:
+                    await self.drain()
+                finally:
+                    if not life.cancelling():
+                        life.cancel()
+                    await asyncio.wait([life])
         finally:
-            if not life.cancelling():
-                life.cancel()
-            await asyncio.wait([life])
+            self.draining = False
+        if life is None:
+            return
+        if self._life is life:
             self._life = self._worker = None
         if self._hooks:
             await asyncio.wait(self._hooks, timeout=self.options.shutdown_grace)
@@ -125,11 +134,17 @@ class Host:
         return self.stream(prompt, agent=agent, **options).collect_sync()
 
     async def publish(
-        self, thread_id: str, content: Content | Source, *, user: str | None = None
+        self,
+        thread_id: str,
+        content: Content | Source,
+        *,
+        user: str | None = None,
+        agent: str | None = None,
     ) -> Result:
         """Add an assistant's text, or any events, to a thread as a run, after any live one."""
         source = content if isinstance(content, Source) else Publication(content)
-        input = RunInput(thread_id=thread_id, user=user, agent_id=self.agents.default_id)
+        input = RunInput(thread_id=thread_id, user=user, agent_id=agent or self.agents.default_id)
+        self._check(input)
 
         async def start() -> Feed:
             worker, key = await self.open(), ThreadKey.of(thread_id, user)
@@ -141,8 +156,6 @@ class Host:
 
     async def start(self, input: RunInput, orphan_timeout: float | None = None) -> AnySubscription:
         """Start a run and subscribe to it. A run id that the thread has seen only subscribes."""
-        if input.agent_id not in self.agents:
-            raise NotFound(f"There is no such agent. The agents are: {', '.join(self.agents)}.")
         self._check(input)
         worker, source = await self.open(), self.agents[input.agent_id].agent
         sent: dict[str, Message] = {}
@@ -163,6 +176,8 @@ class Host:
         return await worker.subscribe(ref)
 
     def _check(self, input: RunInput) -> None:
+        if input.agent_id not in self.agents:
+            raise NotFound(f"There is no such agent. The agents are: {', '.join(self.agents)}.")
         check_id("The run id", input.run_id)
         ThreadKey.of(input.thread_id, input.user)
         if len(input.messages) > self.options.max_messages:

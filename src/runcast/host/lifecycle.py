@@ -7,12 +7,12 @@ import logging
 from runcast.errors import Overloaded, StoreError
 from runcast.host.store import runs
 from runcast.host.upkeep import Upkeep
-from runcast.host.worker import Worker
+from runcast.host.worker import SHUTTING_DOWN, Worker
 
 logger = logging.getLogger("runcast")
 
 
-async def live(worker: Worker, opened: asyncio.Future[Worker]) -> None:
+async def _live(worker: Worker, opened: asyncio.Future[Worker]) -> None:
     """Run until cancelled: by `Host.close`, or by the end of a loop on which nobody called it."""
     async with contextlib.AsyncExitStack() as stack:
         try:
@@ -32,11 +32,26 @@ async def live(worker: Worker, opened: asyncio.Future[Worker]) -> None:
             await _wind_down(worker)
 
 
+def begin(worker: Worker) -> tuple[asyncio.Task[None], asyncio.Future[Worker]]:
+    """The worker's life, and a future for the moment that it is open."""
+    opened: asyncio.Future[Worker] = worker.loop.create_future()
+
+    def ended(_: object) -> None:
+        if not opened.done():
+            opened.set_exception(Overloaded(SHUTTING_DOWN))
+            opened.exception()  # Nobody may be waiting any more, which is no error.
+
+    life = worker.loop.create_task(_live(worker, opened))
+    life.add_done_callback(ended)
+    return life, opened
+
+
 async def drain(worker: Worker, grace: float) -> None:
     """Refuse new runs, give the others `grace` seconds, then stop them and commit their ends."""
     worker.draining = True
     deadline = worker.loop.time() + grace
-    while worker.load:
+    # Other workers that got the same signal stop their runs now too: wait a little for those ends.
+    while worker.load or (worker.followed_live() and worker.loop.time() < deadline + min(grace, 1)):
         late = worker.loop.time() - deadline
         if late > worker.options.lease:
             break
@@ -44,7 +59,8 @@ async def drain(worker: Worker, grace: float) -> None:
             for run in worker.runs():
                 run.stop("shutdown")
         await asyncio.sleep(0.01)
-    worker.break_off_followed(Overloaded("The server is shutting down. Connect again."))
+    worker.drained = True
+    worker.break_off_followed(Overloaded(SHUTTING_DOWN))
 
 
 async def _wind_down(worker: Worker) -> None:
@@ -53,6 +69,7 @@ async def _wind_down(worker: Worker) -> None:
         await drain(worker, grace=0)
     finally:
         await _cancel(writing)
+        worker.disown(Overloaded(SHUTTING_DOWN))  # Any whose end could not be committed.
     with contextlib.suppress(StoreError):
         await worker.store.write(runs.give_up_lease, worker.writer.worker)
 

@@ -41,7 +41,7 @@ class Log:
             self.recent += events
             self.committed += len(events)
             self.ended = type(events[-1]) is ev.RunEnded
-            self._wake()
+            self.wake()
 
     def seal(self, segment: Segment) -> None:
         """Note a stored segment. Its bytes replace the event objects, which are far larger."""
@@ -60,9 +60,9 @@ class Log:
     def break_off(self, error: RuncastError) -> None:
         """Tell readers that no more will come through this worker."""
         self.broken = error
-        self._wake()
+        self.wake()
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         for waiter in self.waiters:
             if not waiter.done():
                 waiter.set_result(None)
@@ -74,8 +74,13 @@ class Log:
         self.waiters.append(waiter)
         return waiter
 
+    def forget_cancelled(self) -> None:
+        """A silent run wakes nobody, so the waiters of readers who gave up would pile up."""
+        self.waiters[:] = [waiter for waiter in self.waiters if not waiter.done()]
+
     async def read_older(self, after: int, fetched: list[Segment]) -> list[ev.Event]:
         """Events before `recent`. `fetched` is the reader's own few segments from the store."""
+        await asyncio.sleep(0)  # A long replay from memory must not hold up other streams.
         segment = _segment_after(self._segments, after) or _segment_after(fetched, after)
         if segment is None:
             fetched[:] = await self._store.read(runs.segments_after, self.run.key, after)

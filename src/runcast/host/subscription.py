@@ -1,5 +1,6 @@
 """One reader of one run: a cursor, and nothing that grows."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 
 from runcast import events as ev
@@ -49,6 +50,9 @@ class Subscription:
                 events = log.read_recent(self.position)
             else:
                 events = await log.read_older(self.position, self._fetched)
+        except asyncio.CancelledError:
+            log.forget_cancelled()
+            raise
         except RuncastError as error:
             self.ended = True
             failure = ev.Failure(error.code, str(error), error.retryable)
@@ -76,7 +80,6 @@ class Subscription:
         if self._released is not None:
             released, self._released, log = self._released, None, self._log
             log.subscribers -= 1
-            log.waiters[:] = [waiter for waiter in log.waiters if not waiter.done()]
             released(log)
 
     async def close(self) -> None:

@@ -15,6 +15,7 @@ logger = logging.getLogger("runcast")
 FOLLOW_SECONDS = 0.02
 REQUESTS_SECONDS = 0.1
 WATCHED_SECONDS = 0.4
+LOST_AT_ONCE = 200
 
 
 class Upkeep:
@@ -30,14 +31,14 @@ class Upkeep:
             self._heed_requests: REQUESTS_SECONDS,
             self._mark_watched: WATCHED_SECONDS,
             self._tick: lease / 10,
-            self._finish_lost: lease / 5,
+            self._finish_lost: lease / 10,
             self._prune: min(self._options.event_retention, 10),
         }
         return [asyncio.create_task(_repeat(job, every)) for job, every in schedule.items()]
 
     async def _follow(self) -> None:
         await self._worker.following.wait()
-        if logs := [log for log in self._worker.followed.values() if not (log.ended or log.broken)]:
+        if logs := self._worker.followed_live():
             await catch_up(self._store, logs)
         else:
             self._worker.following.clear()
@@ -72,13 +73,22 @@ class Upkeep:
 
     async def _finish_lost(self) -> None:
         worker = self._worker
-        for run in await self._store.write(runs.expire_leases, worker.writer.worker):
-            # One of ours that nothing drives: its start was committed, but the answer was lost.
-            if run.key in worker.owned or (
-                run.worker == worker.writer.worker and run.thread in worker.starting
-            ):
-                continue
-            if ended := await finish_lost(self._store, run, worker.now()):
+        # Ours count if nothing drives them: a start was committed, but its caller never heard.
+        lost = [
+            run
+            for run in await self._store.write(runs.expire_leases, worker.writer.worker)
+            if run.key not in worker.owned and (run.thread, run.id) not in worker.starting
+        ]
+        lost.sort(key=lambda run: run.key)
+        for start in range(0, len(lost), LOST_AT_ONCE):
+            some = lost[start : start + LOST_AT_ONCE]
+            try:
+                ends = await finish_lost(self._store, some, worker.now())
+            except StoreError as error:
+                # A full disk can take a lease's renewal and yet have no room for a run's end.
+                worker.break_off_followed(error, [run.key for run in lost])
+                raise
+            for run, ended in ends.items():
                 worker.finished(run, ended, None)
 
     async def _prune(self) -> None:

@@ -3,23 +3,24 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
 from runcast import events as ev
 from runcast.agent.feed import DirectFeed
 from runcast.agent.run import Run, RunInput, Source
-from runcast.errors import Overloaded, ReplayUnavailable, StoreError
+from runcast.errors import InvalidRequest, Overloaded, ReplayUnavailable, StoreError
 from runcast.host.log import Log
 from runcast.host.options import HostOptions
-from runcast.host.records import RunRef, Segment, ThreadKey
+from runcast.host.records import RunRef, ThreadKey, to_segments
 from runcast.host.store import Store, runs, threads
 from runcast.host.subscription import Subscription, UnstoredSubscription
 from runcast.host.writer import OwnedRun, Writer
 from runcast.messages import Message, new_id
 
 STOP_WAIT_SECONDS = 5
+SHUTTING_DOWN = "The server is shutting down. Try again."
 
 
 class Worker:
@@ -34,7 +35,7 @@ class Worker:
         self.options = options
         self.finished = finished
         self.loop = asyncio.get_running_loop()
-        self.writer = Writer(store, options.lease, self._committed_end, self._disown)
+        self.writer = Writer(store, options.lease, self._committed_end, self._abandon, self.disown)
         self.owned: dict[int, OwnedRun] = {}
         self.unstored: dict[Run, RunRef] = {}
         self.followed: dict[int, Log] = {}
@@ -42,8 +43,9 @@ class Worker:
         self.following = asyncio.Event()
         self.cached: dict[ThreadKey, tuple[Log, float]] = {}
         """Each recent thread's last run, and when it ended. The oldest comes first."""
-        self.starting: Counter[ThreadKey] = Counter()
+        self.starting: Counter[tuple[ThreadKey, str]] = Counter()
         self.draining = False
+        self.drained = False
         self._began = began
         self._admitting = 0
 
@@ -56,7 +58,7 @@ class Worker:
 
     def _admit(self) -> None:
         if self.draining:
-            raise Overloaded("The server is shutting down.")
+            raise Overloaded(SHUTTING_DOWN)
         if self.load >= self.options.max_runs:
             raise Overloaded(f"The server is at its limit of {self.options.max_runs} runs.")
 
@@ -87,34 +89,55 @@ class Worker:
         """Start a run, or return the one that has its id or holds its thread."""
         self._admit()
         started, worker = ev.RunStarted(new_id(), at=self.now()), self.writer.worker
-        first = msgspec.json.encode([started])
-        self.starting[key] += 1
+        if not worker:
+            raise StoreError("The store is locked, full or away. Try again.")
+        first, name = msgspec.json.encode([started]), (key, input.run_id)
+
+        def adopt(start: threads.Start) -> bool:
+            if start.thread is None or worker != self.writer.worker:
+                return False
+            start.thread.fill(input)
+            self._drive(start.run, source, input, started, orphan_timeout)
+            return True
+
+        self.starting[name] += 1
         self._admitting += 1
+        committing = self.loop.create_task(
+            self.store.write(threads.start_run, key, input, sent, worker, first, started.at)
+        )
         try:
-            ref, thread = await self.store.write(
-                threads.start_run, key, input, sent, worker, first, started.at
-            )
+            adopt(start := await asyncio.shield(committing))
+        except asyncio.CancelledError:
+            # The start may be committed all the same. Leave the thread free for the next one.
+            with contextlib.suppress(Exception):
+                if adopt(start := await committing):
+                    await self.stop(start.run, "orphan")
+            raise
+        except UnicodeEncodeError:
+            raise InvalidRequest("Text must hold no lone surrogates.") from None
         finally:
             self._admitting -= 1
-            self.starting[key] -= 1
-            if not self.starting[key]:
-                del self.starting[key]
-        if thread is None or worker != self.writer.worker:
-            return ref
-        input.messages, input.retired_call_ids = thread.messages, thread.retired_call_ids()
-        for call_id in input.retired_call_ids & input.decisions.keys():
-            input.decisions[call_id].approved = False  # It may have run before an edit hid that.
-        if input.state is None:
-            input.state = thread.state
+            self.starting[name] -= 1
+            if not self.starting[name]:
+                del self.starting[name]
+        return start.run
+
+    def _drive(
+        self,
+        ref: RunRef,
+        source: Source,
+        input: RunInput,
+        started: ev.RunStarted,
+        orphan_timeout: float | None,
+    ) -> None:
         log = Log(ref, self.store, self.options.replay_cache_bytes)
         log.extend(0, [started])
-        log.seal(Segment(ref.key, 1, 1, first))
+        log.seal(*to_segments(ref.key, 0, [started]))
         owned = OwnedRun(log, self.writer, orphan_timeout, self.options.clock())
         self.owned[ref.key] = owned
         owned.run = Run(input, owned, self.options.clock)
         owned.run.start(source, started)
         self._began(ref)
-        return ref
 
     def _committed_end(self, owned: OwnedRun, ended: ev.RunEnded) -> None:
         log = owned.log
@@ -127,27 +150,37 @@ class Worker:
         self.finished(log.run, ended, owned.run)
         del owned.run  # Ends a cycle, so that the history is freed now and not by the collector.
 
-    def _disown(self, error: StoreError | None) -> None:
-        """The lease is gone, or the store is. Whoever next reaches it ends these runs as lost."""
-        for owned in self.owned.values():
-            owned.disowned = True
-            owned.run.stop("lost")
-            if error is None and owned.log.subscribers:
-                self._follow(owned.log)
-            elif error is not None:
-                owned.log.break_off(error)
-        self.owned.clear()
+    def _abandon(self, owned: OwnedRun) -> None:
+        """Its subscribers now follow the store, where some worker will end it as lost."""
+        del self.owned[owned.log.run.key]
+        owned.disowned = True
+        owned.run.stop("lost")
+        owned.log.wake()
+        self._follow(owned.log)
+        self._released(owned.log)
+
+    def disown(self, error: StoreError | Overloaded | None) -> None:
+        """The lease is gone, or the store is."""
+        for owned in list(self.owned.values()):
+            self._abandon(owned)
         if error is not None:
             self.break_off_followed(error)
 
     def _follow(self, log: Log) -> None:
-        self.followed[log.run.key] = log
+        # A subscriber can be quicker than the start that it joined, and be following already.
+        if self.followed.setdefault(log.run.key, log) is not log:
+            log.break_off(StoreError("The server lost this run. Connect again."))
         self.following.set()
 
-    def break_off_followed(self, error: StoreError | Overloaded) -> None:
-        for log in self.followed.values():
-            log.break_off(error)
-        self.followed.clear()
+    def followed_live(self) -> list[Log]:
+        return [log for log in self.followed.values() if not (log.ended or log.broken)]
+
+    def break_off_followed(
+        self, error: StoreError | Overloaded, keys: Iterable[int] | None = None
+    ) -> None:
+        for key in list(self.followed) if keys is None else keys:
+            if log := self.followed.pop(key, None):
+                log.break_off(error)
 
     async def subscribe(self, ref: RunRef, after: int = 0) -> Subscription:
         log = self._log_in_memory(ref)
@@ -159,6 +192,8 @@ class Worker:
             if log is None:
                 log = Log(ref, self.store, self.options.replay_cache_bytes, sealed)
                 log.ended = not live
+                if live and self.drained:
+                    raise Overloaded(SHUTTING_DOWN)
                 if live:
                     self._follow(log)
         if log.subscribers >= self.options.max_subscribers:
@@ -203,11 +238,15 @@ class Worker:
     async def wait_for_end(self, ref: RunRef, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while ref.key in self.owned:
-                    await self.owned[ref.key].log.changed()
-                if self._log_in_memory(ref) is None or ref.key in self.followed:
-                    while (await self.store.read(runs.extent, ref.key))[1]:
-                        await asyncio.sleep(0.02)
+                if owned := self.owned.get(ref.key):
+                    while not (owned.log.ended or owned.disowned):
+                        await owned.log.changed()
+                    if owned.log.ended:
+                        return
+                while (await self.store.read(runs.extent, ref.key))[1]:
+                    await asyncio.sleep(0.02)
+        if owned:
+            owned.log.forget_cancelled()
 
     def runs(self) -> dict[Run, RunRef]:
         return {owned.run: owned.log.run for owned in self.owned.values()} | self.unstored

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -68,9 +68,12 @@ class Writer:
         store: Store,
         lease: float,
         ended: Callable[[OwnedRun, ev.RunEnded], None],
+        abandoned: Callable[[OwnedRun], None],
         disowned: Callable[[StoreError | None], None],
     ) -> None:
         self.worker = ""
+        """The id that the lease is held under. Empty while there is none."""
+        self._abandoned = abandoned
         self._store = store
         self._lease = lease
         self._ended = ended
@@ -84,10 +87,10 @@ class Writer:
         self._checkpointed = asyncio.Event()
         self._idle: asyncio.Future[None] | None = None
 
-    async def take_lease(self) -> None:
+    async def take_lease(self, replaces: str = "") -> None:
         """Become a new worker. The old one's runs, if any, can then be finished as lost."""
         worker = new_id()
-        await self._store.write(runs.take_lease, worker, int(self._lease * 1000), self.worker)
+        await self._store.write_urgently(runs.take_lease, worker, int(self._lease * 1000), replaces)
         self.worker = worker
 
     def enqueue(self, owned: OwnedRun) -> None:
@@ -117,12 +120,16 @@ class Writer:
                 self._idle = self._loop.create_future()
                 await self._idle
             began, writing = self._loop.time(), len(self._unsealed)
-            batch, parts = self._in_flight = self._in_flight or self._collect()
             try:
+                batch, parts = self._in_flight = self._in_flight or self._collect()
                 held = await self._commit(batch)
             except StoreError as error:
                 logger.error("The store is away; this worker's runs are lost: %r", error.__cause__)
                 await self._start_over(error)
+                continue
+            except Exception:
+                logger.exception("The writer failed; this worker's runs are lost")
+                await self._start_over(StoreError("The store is failing."))
                 continue
             if not held:
                 logger.warning("This worker's lease ran out; any runs of its are lost.")
@@ -141,10 +148,24 @@ class Writer:
         queued, self._queued = self._queued, []
         if checkpoint:
             queued = list({*queued, *self._unsealed})
+        taken = []
+        for owned in queued:
+            taken.append((owned, owned.pending))
+            owned.pending = []
+        try:
+            return self._batch(taken, checkpoint)
+        except Exception:  # One run's unstorable event must not cost the others theirs.
+            storable = dict.fromkeys(self._unsealed, list[ev.Event]())
+            storable |= {owned: _storable(owned, events) for owned, events in taken}
+            return self._batch(storable.items(), checkpoint=True)
+
+    def _batch(
+        self, taken: Iterable[tuple[OwnedRun, list[ev.Event]]], checkpoint: bool
+    ) -> tuple[Batch, list[_Part]]:
         parts: list[_Part] = []
         journal, segments, endings = [], [], []
-        for owned in queued:
-            log, events, owned.pending = owned.log, owned.pending, []
+        for owned, events in taken:
+            log = owned.log
             last = events[-1] if events else None
             if checkpoint or type(last) is ev.RunEnded or len(events) >= SEAL_AT_EVENTS:
                 unsealed = log.recent[log.sealed - log.before_recent :] + events
@@ -171,7 +192,7 @@ class Writer:
             async with asyncio.timeout(self._lease * 0.8):
                 while True:
                     try:
-                        return await self._store.write(runs.append, batch)
+                        return await self._store.write_urgently(runs.append, batch)
                     except StoreError as failure:
                         error = failure
                         await asyncio.sleep(self._lease / 100)
@@ -185,21 +206,29 @@ class Writer:
                 for segment in sealed:
                     log.seal(segment)
                 log.forget_sealed()
+                if owned.disowned:
+                    self._abandoned(owned)
             log.extend(log.committed, events)
             if log.ended and isinstance(last := events[-1], ev.RunEnded):
                 self._ended(owned, last)
 
     async def _start_over(self, error: StoreError | None) -> None:
-        while True:
-            self._disown(error)
-            try:
-                await self.take_lease()
-            except StoreError:
-                await asyncio.sleep(self._lease / 50)
-            else:
-                self._disown(error)  # Any run that began meanwhile has the old lease.
-                return
-
-    def _disown(self, error: StoreError | None) -> None:
-        self._disowned(error)
+        replaces, self.worker = self.worker, ""
         self._queued, self._unsealed, self._in_flight = [], set(), None
+        while not self.worker:
+            self._disowned(error)  # Each time, to tell those who have subscribed since.
+            try:
+                await self.take_lease(replaces)
+            except Exception:
+                await asyncio.sleep(self._lease / 50)
+
+
+def _storable(owned: OwnedRun, events: list[ev.Event]) -> list[ev.Event]:
+    """The events, or none if they cannot be encoded. Then the run will end as lost."""
+    try:
+        msgspec.json.encode([events, owned.run.transcript.state])
+    except Exception:
+        logger.exception("Run %r made an event that cannot be stored", owned.log.run.id)
+        owned.disowned = True
+        return []
+    return events

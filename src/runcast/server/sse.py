@@ -15,6 +15,14 @@ _HEADERS = (
     (b"cache-control", b"no-cache, no-transform"),
     (b"x-accel-buffering", b"no"),
 )
+_open_streams: set["EventStream"] = set()
+
+
+def hang_up_all() -> None:
+    """For shutdown. Streams on another thread's loop belong to another server."""
+    for stream in list(_open_streams):
+        if stream._loop is asyncio.get_running_loop():
+            stream.hang_up()
 
 
 class EventStream:
@@ -42,7 +50,8 @@ class EventStream:
         self._beat: asyncio.Task[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._send = send
+        self._send, self._receive = send, receive
+        _open_streams.add(self)
         watching = self._loop.create_task(self._watch(receive))
         self._check_silence()
         try:
@@ -51,6 +60,7 @@ class EventStream:
                 async with asyncio.timeout(None) as self._deadline:
                     await self._write()
         finally:
+            _open_streams.discard(self)
             self._timer.cancel()
             watching.cancel()
             if self._beat is not None:
@@ -79,6 +89,7 @@ class EventStream:
                 self._sending, self._sent_at = True, time()
                 if not subscription.ended:
                     await send({"type": "http.response.body", "body": body, "more_body": True})
+        self._sending = True
         await send({"type": "http.response.body", "body": body, "more_body": False})
 
     async def _watch(self, receive: Receive) -> None:
@@ -91,13 +102,23 @@ class EventStream:
         with contextlib.suppress(RuntimeError):  # It has already expired or been left.
             self._deadline.reschedule(0)
 
+    def hang_up(self) -> None:
+        """Drop a client that does not read.
+
+        ASGI cannot abort a connection, and a plain close waits for the unread bytes for ever.
+        uvicorn's `receive` leads to the transport, unless a middleware has wrapped it.
+        """
+        self._give_up()
+        with contextlib.suppress(AttributeError):
+            self._receive.__self__.transport.abort()  # type: ignore[attr-defined]
+
     def _check_silence(self) -> None:
         """One lazy timer serves heartbeats and stalled readers, so a token re-arms nothing."""
         every, patience = self._options.heartbeat, self._options.send_timeout
         silence = self._loop.time() - self._sent_at
         if self._sending or not (self._beat is None or self._beat.done()):
             if silence >= patience:
-                self._give_up()
+                self.hang_up()
         elif every and silence >= every - 0.001:
             self._sent_at, silence = self._loop.time(), 0
             self._beat = self._loop.create_task(self._send_heartbeat())

@@ -46,5 +46,11 @@ class Store(ABC):
         Updates must lock their rows. `work` awaits only its transaction, and may be run again.
         """
 
+    async def write_urgently(
+        self, work: Callable[[Transaction, *Args], Coroutine[Any, Any, T]], *args: *Args
+    ) -> T:
+        """The writer's `write`. It renews the lease, so a flood of requests must not delay it."""
+        return await self.write(work, *args)
+
     async def erase_deleted(self) -> None:  # noqa: B027
         """Called after threads are deleted, to clear copies that the database keeps for itself."""

@@ -29,70 +29,88 @@ _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClie
 
 class PostgresStore(Store):
     def __init__(self, url: str, connections: int = 10) -> None:
+        if connections < 2:
+            raise ConfigError("connections must be at least 2: the writer keeps one to itself.")
         self._url = url
         self._connections = connections
+        self._open_pools: list[asyncpg.Pool] = []
 
     def __str__(self) -> str:
         """The address without its user, password and options."""
         return "postgresql://" + self._url.partition("://")[2].rpartition("@")[2].partition("?")[0]
 
     async def open(self) -> None:
+        try:
+            self._pool = await self._make_pool(self._connections - 1)
+            self._reserved = await self._make_pool(1)
+            await _transact(self._reserved, _BEGIN_WRITE, _migrate_alone, (), timeout=None)
+        except BaseException:
+            await self.close()
+            raise
+
+    async def _make_pool(self, size: int) -> "asyncpg.Pool":
         async def keep_session(connection: object) -> None:
             """Nothing outlives a transaction here, so the pool's reset is a wasted round trip."""
 
         try:
-            self._pool = await asyncpg.create_pool(
-                self._url,
-                min_size=1,
-                max_size=self._connections,
-                timeout=TIMEOUT_SECONDS,
-                reset=keep_session,
+            pool = await asyncpg.create_pool(
+                self._url, min_size=1, max_size=size, timeout=TIMEOUT_SECONDS, reset=keep_session
             )
         except ValueError:
             raise ConfigError("The store's URL is not postgresql://USER:PASS@HOST/NAME.") from None
         except _FAILURES as error:
             raise StoreError("Cannot connect to PostgreSQL. Check the store's URL.") from error
-        try:
-            await self._transact(_BEGIN_WRITE, _migrate_alone, (), timeout=None)
-        except BaseException:
-            self._pool.terminate()
-            raise
+        self._open_pools.append(pool)
+        return pool
 
     async def close(self) -> None:
-        with contextlib.suppress(*_FAILURES):  # When `close` fails, it terminates the pool.
-            await asyncio.wait_for(self._pool.close(), TIMEOUT_SECONDS)
+        while self._open_pools:
+            with contextlib.suppress(*_FAILURES):  # When `close` fails, it terminates the pool.
+                await asyncio.wait_for(self._open_pools.pop().close(), 1)
 
     async def read(
         self, work: Callable[[Transaction, *Args], Coroutine[Any, Any, T]], *args: *Args
     ) -> T:
-        return await self._transact(_BEGIN_READ, work, args)
+        return await _transact(self._pool, _BEGIN_READ, work, args)
 
     async def write(
         self, work: Callable[[Transaction, *Args], Coroutine[Any, Any, T]], *args: *Args
     ) -> T:
-        return await self._transact(_BEGIN_WRITE, work, args)
+        return await _transact(self._pool, _BEGIN_WRITE, work, args)
 
-    async def _transact(
-        self,
-        begin: str,
-        work: Callable[..., Coroutine[Any, Any, T]],
-        args: tuple[Any, ...],
-        timeout: float | None = TIMEOUT_SECONDS,
+    async def write_urgently(
+        self, work: Callable[[Transaction, *Args], Coroutine[Any, Any, T]], *args: *Args
     ) -> T:
-        try:
-            async with asyncio.timeout(timeout), self._pool.acquire() as connection:
-                try:
+        return await _transact(self._reserved, _BEGIN_WRITE, work, args)
+
+
+async def _transact(
+    pool: "asyncpg.Pool",
+    begin: str,
+    work: Callable[..., Coroutine[Any, Any, T]],
+    args: tuple[Any, ...],
+    timeout: float | None = TIMEOUT_SECONDS,
+) -> T:
+    try:
+        async with asyncio.timeout(timeout), pool.acquire() as connection:
+            try:
+                while True:
                     await connection.execute(begin)
-                    result = await work(_Transaction(connection), *args)
-                    await connection.execute("COMMIT")
-                except BaseException:
-                    # A rollback would wait for a server that may be away.
-                    with contextlib.suppress(asyncpg.InterfaceError):
-                        connection.terminate()
-                    raise
-        except _FAILURES as error:
-            raise StoreError("The store is unreachable or failing.") from error
-        return result
+                    try:
+                        result = await work(_Transaction(connection), *args)
+                    except asyncpg.DeadlockDetectedError:
+                        # Clearing threads and ending runs each lock several, in their own order.
+                        await connection.execute("ROLLBACK")
+                    else:
+                        await connection.execute("COMMIT")
+                        return result
+            except BaseException:
+                # A rollback would wait for a server that may be away.
+                with contextlib.suppress(asyncpg.InterfaceError):
+                    connection.terminate()
+                raise
+    except _FAILURES as error:
+        raise StoreError("The store is unreachable or failing.") from error
 
 
 async def _migrate_alone(tx: Transaction) -> None:

@@ -1,5 +1,7 @@
 """Operations on started runs: their events, their ends, and their owners' leases."""
 
+from collections.abc import Sized
+
 from runcast.host.records import Batch, Cursor, Ending, Progress, RunRef, Segment, ThreadKey
 from runcast.host.store.base import Transaction
 
@@ -41,20 +43,36 @@ async def append(tx: Transaction, batch: Batch) -> bool:
     return True
 
 
-async def end_lost(tx: Transaction, segments: list[Segment], ending: Ending) -> bool:
-    """False if the run has ended already. Its thread is locked first, as every writer does."""
-    await tx.rows(
+async def end_lost(tx: Transaction, segments: list[Segment], endings: list[Ending]) -> set[int]:
+    """End those of the runs that are still live, and return them."""
+    keys = sorted(ending.run for ending in endings)
+    await tx.many(  # Threads are locked before their runs, as in every other write.
         "UPDATE runcast_threads SET name = name"
         " WHERE key = (SELECT thread FROM runcast_runs WHERE key = ?)",
-        ending.run,
+        [(key,) for key in keys],
     )
-    live = await tx.rows(
-        "UPDATE runcast_runs SET worker = NULL WHERE key = ? AND worker IS NOT NULL RETURNING 1",
-        ending.run,
+    rows = await tx.rows(
+        "UPDATE runcast_runs SET worker = NULL"
+        f" WHERE key IN ({_places(keys)}) AND worker IS NOT NULL RETURNING key",
+        *keys,
     )
-    if live:
-        await _save(tx, segments, [ending])
-    return bool(live)
+    live = {key for (key,) in rows}
+    await _save(tx, [s for s in segments if s.run in live], [e for e in endings if e.run in live])
+    return live
+
+
+async def starting_states(tx: Transaction, runs: list[int]) -> dict[int, bytes | None]:
+    """A thread's state is saved when a run ends, so for a live run this is what it began with."""
+    rows = await tx.rows(
+        "SELECT key, (SELECT state FROM runcast_threads t WHERE t.key = thread) FROM runcast_runs"
+        f" WHERE key IN ({_places(runs)})",
+        *runs,
+    )
+    return {row[0]: row[1] for row in rows}
+
+
+def _places(values: Sized) -> str:
+    return ",".join("?" * len(values))
 
 
 async def _save(tx: Transaction, segments: list[Segment], endings: list[Ending]) -> None:
@@ -102,7 +120,7 @@ async def follow(tx: Transaction, cursors: list[Cursor]) -> Progress:
     sealed = {cursor.run.key: cursor.sealed for cursor in cursors}
     for run, last in await tx.rows(
         "SELECT key, (SELECT MAX(last_seq) FROM runcast_events WHERE run = key) FROM runcast_runs"
-        f" WHERE key IN ({','.join('?' * len(sealed))})",
+        f" WHERE key IN ({_places(sealed)})",
         *sealed,
     ):
         if last is not None:
@@ -172,7 +190,9 @@ async def prune(tx: Transaction, keep_ms: int) -> bool:
         await tx.rows(
             "DELETE FROM runcast_events WHERE run IN ("
             " SELECT key FROM runcast_runs WHERE ended_at < {now} - ? AND key IN ("
-            "  SELECT DISTINCT run FROM runcast_events ORDER BY run LIMIT 100)) RETURNING 1",
+            "  SELECT DISTINCT run FROM runcast_events"
+            "  WHERE run NOT IN (SELECT key FROM runcast_runs WHERE worker IS NOT NULL)"
+            "  ORDER BY run LIMIT 100)) RETURNING 1",
             keep_ms,
         )
     )
