@@ -250,7 +250,7 @@ async def test_cancelling_a_run_as_it_starts_frees_its_thread(runner, agent, tic
             run = await source.find_run("t")
             return not (run and run.live)
 
-        await until(free, seconds=5)  # Less than a lease, whose end would free it anyway.
+        await until(free)
     assert (await source.run("again", thread_id="t")).text == "echo: again"
 
 

@@ -53,8 +53,13 @@ def run(start):
     return run
 
 
-def test_the_first_example_needs_no_web_framework(run):
-    out = run('''
+NO_FRAMEWORK = 'assert not {"starlette", "uvicorn", "fastapi", "aiohttp.web"} & sys.modules.keys()'
+WITH_AN_APP = "from runcast.server import create_app; app = create_app(agent)"
+
+
+@pytest.mark.parametrize("line", [NO_FRAMEWORK, WITH_AN_APP], ids=["alone", "with an app"])
+def test_the_first_example(run, line):
+    out = run(f'''
         import asyncio, sys
         from runcast import Agent, tool
 
@@ -68,14 +73,15 @@ def test_the_first_example_needs_no_web_framework(run):
         agent = Agent("openai:gpt-5", instructions="Be brief.", tools=[add, refund])
 
         async def main():
-            result = await agent.run('call add {"a": 2, "b": 3}')
+            result = await agent.run('call add {{"a": 2, "b": 3}}')
             print(result.text, result.status, len(result.messages), len(result.steps))
             async with agent.stream("2 + 3?") as stream:
                 async for text in stream.text():
                     print(text, end="")
 
+        {line}
         asyncio.run(main())
-        assert not {"starlette", "uvicorn", "fastapi", "aiohttp.web"} & sys.modules.keys()
+        {line}
     ''')
     assert out == "result: 5 completed 4 1\necho: 2 + 3?"
 

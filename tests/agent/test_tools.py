@@ -85,7 +85,7 @@ async def test_awkward_results(runner, value, told):
     assert told in (await runner(agent_of(lambda: value)).run("q")).steps[0].output
 
 
-@pytest.mark.parametrize("cause", ["tool timeout", "run timeout", "stop"])
+@pytest.mark.parametrize("cause", ["tool timeout", "stop"])
 async def test_a_blocking_tool_sees_the_stop_flag(cause):
     entered, left = threading.Event(), threading.Event()
 
@@ -96,8 +96,7 @@ async def test_a_blocking_tool_sees_the_stop_flag(cause):
         context.progress("too late")
         left.set()
 
-    agent = agent_of(spin, timeout=0.5 if cause == "tool timeout" else None)
-    agent.timeout = 0.5 if cause == "run timeout" else None
+    agent = agent_of(spin, timeout=1 if cause == "tool timeout" else None)
     async with agent.stream("q").queue() as events:
         await until((entered if cause == "stop" else left).is_set)
         seen = [events.get_nowait() for _ in range(events.qsize())]

@@ -22,7 +22,8 @@ MAX_STEPS = 5
 _TASK = (
     "Do not answer yet. Plan the tool calls needed for the user's last message: at most "
     f"{MAX_STEPS} steps, and none if no tool is needed. Reply with JSON only: "
-    '{"steps": [{"action": TOOL_NAME, "reason": WHY}], "summary": ONE_SENTENCE}. The tools:'
+    '{"steps": [{"action": TOOL_NAME, "reason": WHY}], "summary": ONE_SENTENCE}. '
+    'The summary starts with "I will" and says what you will do, never the answer. The tools:'
 )
 
 
