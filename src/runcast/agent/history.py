@@ -76,7 +76,7 @@ def repair(messages: Sequence[Message]) -> list[ModelMessage]:
                 while not call_id or call_id in used_ids:
                     call_id = f"{call_id}_{len(repaired)}"
                 used_ids.add(call_id)
-                call = ToolCall(call_id, original.name, _as_object(original.arguments))
+                call = ToolCall(call_id, original.name, as_object(original.arguments))
                 turn.tool_calls.append(call)
                 unanswered[original.id] = (call, len(repaired))
                 missing = "This call has no result. Its outcome is unknown."
@@ -87,7 +87,7 @@ def repair(messages: Sequence[Message]) -> list[ModelMessage]:
         elif isinstance(message, ToolMessage) and message.call_id in unanswered:
             call, slot = unanswered.pop(message.call_id)
             if message.input and message.input != call.arguments:
-                call.arguments = _as_object(message.input)  # The approver's edit.
+                call.arguments = as_object(message.input)  # The approver's edit.
             output = message.output if _has_words(message.output) else "(no output)"
             repaired[slot] = replace(message, call_id=call.id, name=call.name, output=output)
     # Providers refuse a conversation that the assistant opens, or that ends on its words.
@@ -102,7 +102,8 @@ def _has_words(text: str) -> bool:
     return bool(text) and not text.isspace()
 
 
-def _as_object(arguments: str) -> str:
+def as_object(arguments: str) -> str:
+    """The arguments if they are a JSON object, or else an empty one."""
     try:
         _decode_object(arguments)
     except (msgspec.DecodeError, RecursionError):
