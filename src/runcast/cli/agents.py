@@ -1,10 +1,12 @@
 """The flags that choose an agent, and the agent that they give."""
 
+import asyncio
 import importlib
 import os
+import re
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -15,15 +17,25 @@ from runcast.errors import ConfigError
 from runcast.host.registry import Registry
 from runcast.models import Model, resolve_model
 
+if TYPE_CHECKING:
+    from runcast.plugins import MCPServer
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 Flags = dict[str, Any]
 
-_BUILT_IN_ONLY = ("model", "base_url", "plan", "docs", "mcp")
 
-
-def flag(name: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
+def flag(name: str, **settings: Any) -> Callable[[Command], Command]:
     variable = "RUNCAST_" + name.removeprefix("--").replace("-", "_").upper()
-    return click.option(name, *names, envvar=variable, show_default=True, **settings)
+    return click.option(name, envvar=variable, show_default=True, **settings)
+
+
+def refuse(flags: Flags, *names: str) -> None:
+    """Refuse flags for things that the user's own object has already decided."""
+    for name in filter(flags.get, names):
+        raise ConfigError(
+            f"--{name.replace('_', '-')} does not apply to {flags['target']}. "
+            f"Leave it and RUNCAST_{name.upper()} out, and set that in your code."
+        )
 
 
 def agent_flags(command: Command) -> Command:
@@ -47,13 +59,16 @@ def load(flags: Flags) -> Any:
     """The user's agent, dict of agents, host or app; or else the built-in agent."""
     if not flags["target"]:
         return _built_in(flags)
-    for name in _BUILT_IN_ONLY:
-        if flags[name]:
-            raise ConfigError(
-                f"--{name.replace('_', '-')} sets up the built-in agent. "
-                f"Leave it out, and set that in {flags['target']}."
-            )
+    refuse(flags, "model", "base_url", "plan", "docs")
     return _import(flags["target"])
+
+
+def mcp_servers(flags: Flags) -> list["MCPServer"]:
+    if not flags["mcp"]:
+        return []
+    from runcast.plugins import load_mcp_servers
+
+    return load_mcp_servers(flags["mcp"])
 
 
 def _built_in(flags: Flags) -> Agent:
@@ -74,7 +89,7 @@ def _built_in(flags: Flags) -> Agent:
 
 def _import(target: str) -> Any:
     module_name, _, attribute = target.partition(":")
-    if not attribute or not all(part.isidentifier() for part in module_name.split(".")):
+    if not attribute or not re.fullmatch(r"[\w-]+(\.[\w-]+)*", module_name):
         raise ConfigError(f"Name the agent as MODULE:ATTRIBUTE, like app:agent, not {target!r}.")
     if module_name.endswith(".py"):
         raise ConfigError(f"Name the module without .py: {module_name[:-3]}:{attribute}")
@@ -97,3 +112,11 @@ async def start_models(agents: Registry) -> None:
             start := getattr(hosted.agent.model, "start", None)
         ):
             await start()
+
+
+async def check_mcp_servers(servers: list["MCPServer"]) -> None:
+    """Say what each server offers. One that is down is logged, and tried again when needed."""
+    await asyncio.gather(*(server.list_tools() for server in servers))
+    for server in servers:
+        if server.listing is not None:
+            click.echo(f"The MCP server {server.name!r} has {len(server.listing)} tool(s).")

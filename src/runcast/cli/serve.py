@@ -5,22 +5,34 @@ import contextlib
 import json
 import logging
 import os
+import signal
 import socket
 import tempfile
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from runcast.cli.agents import Flags, agent_flags, flag, load, start_models
+from runcast.cli.agents import (
+    Flags,
+    agent_flags,
+    check_mcp_servers,
+    flag,
+    load,
+    mcp_servers,
+    refuse,
+    start_models,
+)
 from runcast.errors import ConfigError, missing_extra
 from runcast.host.host import Host
+from runcast.host.registry import Plugin
 
 if TYPE_CHECKING:
+    from runcast.plugins import MCPServer
     from runcast.server import App
 
 _FLAGS_VARIABLE = "_RUNCAST_FLAGS"
 _SERVER_FLAGS = ("token", "public", "allow_origin", "debug")
-_HOST_FLAGS = ("store", "a2ui", "open_generative_ui")
+_HOST_FLAGS = ("store", "mcp", "a2ui", "open_generative_ui")
 
 
 @click.command()
@@ -29,7 +41,7 @@ _HOST_FLAGS = ("store", "a2ui", "open_generative_ui")
     "--store", metavar="PATH|URL", help="A SQLite file or postgresql://...  [default: runcast.db]"
 )
 @flag("--host", default="127.0.0.1", help="The address to listen on.")
-@flag("--port", default=8000, type=click.IntRange(0, 65535))
+@flag("--port", default=8000, type=click.IntRange(0, 65535), help="0 takes a free one.")
 @flag("--workers", default=1, type=click.IntRange(1), help="Processes to serve with.")
 @flag("--token", metavar="SECRET", help="Let in those who send this bearer token.")
 @flag("--public", is_flag=True, help="Let in anyone.")
@@ -44,22 +56,20 @@ def serve(**flags: Any) -> None:
         from uvicorn.supervisors import Multiprocess
     except ImportError:
         raise missing_extra("server", "runcast serve") from None
-    from runcast.server.options import is_loopback
 
-    with contextlib.ExitStack() as stack:
+    # uvicorn raises the signal again when it is done. By default that would skip all cleaning up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         if flags["workers"] > 1:
             os.environ[_FLAGS_VARIABLE] = json.dumps(flags)
             if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="runcast-"))
                 os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        app = _build(flags)
-        if app.options.auth is None and not is_loopback(flags["host"]):
-            raise ConfigError(f"To listen on {flags['host']}, add --token SECRET, or --public.")
+        app, servers = _build(flags)
         if flags["workers"] > 1 and str(app.host.store) == ":memory:":
             raise ConfigError("Workers cannot share a store in memory. Give --store a file.")
         listener = stack.enter_context(_listen(flags["host"], flags["port"]))
-        asyncio.run(_prepare(app.host))
-        _log_to_terminal()
+        asyncio.run(_prepare(app.host, servers))
         address, port = listener.getsockname()[:2]
         click.echo(f"Runcast is at http://{f'[{address}]' if ':' in address else address}:{port}")
         config = uvicorn.Config(
@@ -76,39 +86,56 @@ def serve(**flags: Any) -> None:
             ws_per_message_deflate=False,
             timeout_graceful_shutdown=2,  # By then every stream is ended; some are not read.
         )
-        with contextlib.suppress(KeyboardInterrupt):
-            if flags["workers"] == 1:
-                uvicorn.Server(config).run([listener])
-            else:
-                Multiprocess(config, sockets=[listener]).run()
+        if flags["workers"] == 1:
+            uvicorn.Server(config).run([listener])
+        else:
+            Multiprocess(config, sockets=[listener]).run()
 
 
 def worker_app() -> "App":
-    _log_to_terminal()
-    return _build(json.loads(os.environ[_FLAGS_VARIABLE]))
+    return _build(json.loads(os.environ[_FLAGS_VARIABLE]))[0]
 
 
-def _build(flags: Flags) -> "App":
+def _build(flags: Flags) -> tuple["App", list["MCPServer"]]:
     from runcast.server import PUBLIC, App, create_app
+    from runcast.server.options import is_loopback
 
     target = load(flags)
-    decided = {App: _SERVER_FLAGS + _HOST_FLAGS, Host: _HOST_FLAGS}.get(type(target), ())
-    for name in filter(flags.get, decided):
-        raise ConfigError(
-            f"{flags['target']} has its own settings. Set --{name.replace('_', '-')} there."
-        )
+    _log_to_terminal()  # After the import, which may set logging up in its own way.
     if isinstance(target, App):
-        return target
+        refuse(flags, *_SERVER_FLAGS, *_HOST_FLAGS)
+        if target.options.auth is None and not is_loopback(flags["host"]):
+            raise ConfigError(f"To listen on {flags['host']}, set auth= in {flags['target']}.")
+        return target, []
+    if not (flags["token"] or flags["public"] or is_loopback(flags["host"])):
+        raise ConfigError(f"To listen on {flags['host']}, add --token SECRET, or --public.")
     if flags["public"] and flags["token"]:
         raise ConfigError("Choose one of --token and --public.")
+    if isinstance(target, Host):
+        refuse(flags, *_HOST_FLAGS)
+    servers = mcp_servers(flags)
     if not isinstance(target, Host):
-        target = Host(target, store=flags["store"] or "runcast.db")
-    return create_app(
+        store = flags["store"] or "runcast.db"
+        target = Host(target, store=store, plugins=_plugins(flags, servers))
+    app = create_app(
         target,
         auth=PUBLIC if flags["public"] else flags["token"],
         allow_origins=flags["allow_origin"],
         debug=flags["debug"],
     )
+    return app, servers
+
+
+def _plugins(flags: Flags, servers: list["MCPServer"]) -> list[Plugin]:
+    if not (servers or flags["a2ui"] or flags["open_generative_ui"]):
+        return []
+    from runcast.plugins import A2UI, MCPApps, OpenGenerativeUI
+
+    return [
+        *([MCPApps(*servers), *servers] if servers else []),
+        *([A2UI()] if flags["a2ui"] else []),
+        *([OpenGenerativeUI()] if flags["open_generative_ui"] else []),
+    ]
 
 
 def _listen(address: str, port: int) -> socket.socket:
@@ -125,14 +152,15 @@ def _listen(address: str, port: int) -> socket.socket:
     return listener
 
 
-async def _prepare(host: Host) -> None:
+async def _prepare(host: Host, servers: list["MCPServer"]) -> None:
     """Fail here, in one line, and not in a worker with a traceback."""
     await host.store.open()
     await host.store.close()
     await start_models(host.agents)
+    await check_mcp_servers(servers)
 
 
 def _log_to_terminal() -> None:
-    if not logging.getLogger().handlers:
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-        logging.getLogger("runcast").setLevel(logging.INFO)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logger = logging.getLogger("runcast")
+    logger.setLevel(logger.level or logging.INFO)

@@ -1,0 +1,1 @@
+"""MCP servers as tools and as apps. Only `session` imports the `mcp` package."""
