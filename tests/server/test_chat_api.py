@@ -111,7 +111,7 @@ async def test_a_streamed_turn_and_a_synchronous_turn_store_the_same_history(ser
     assert answer["plan"]["summary"] == "One product."
 
 
-async def test_connected_comes_before_the_model_answers_and_heartbeats_repeat_seq(serve):
+async def test_connected_comes_before_the_model_answers_and_heartbeats_fill_the_wait(serve):
     release = asyncio.Event()
 
     async def late(request):
@@ -124,7 +124,7 @@ async def test_connected_comes_before_the_model_answers_and_heartbeats_repeat_se
         release.set()
         frames = await reader.rest()
     assert beat["data"] == {} and "id" not in beat
-    assert beat["seq"] == frames[0]["seq"] == 0
+    assert [f["seq"] for f in frames] == sorted(f["seq"] for f in frames)
     assert tokens(frames) == "Here."
 
 

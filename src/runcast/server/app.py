@@ -13,8 +13,9 @@ from starlette.websockets import WebSocketClose
 from runcast.errors import ConfigError, RuncastError
 from runcast.host.host import Host
 from runcast.host.registry import Agents
-from runcast.server import agui, chat, guard
+from runcast.server import agui, ai_sdk, chat, guard, page
 from runcast.server.http import Call, HttpError, json_response
+from runcast.server.metrics import Metrics
 from runcast.server.options import ServerOptions
 from runcast.server.routing import Protocol, Route, find, segments_of, split
 from runcast.server.shutdown import drain_on_signals
@@ -38,10 +39,17 @@ class App:
     def __init__(self, host: Host, options: ServerOptions) -> None:
         self.host = host
         self.options = options
+        self.metrics = Metrics(host)
+        site = [
+            Route("GET", "/health", _health, "anyone"),
+            Route("GET", "/metrics", self.metrics.scrape),
+            *page.ROUTES,
+        ]
         self.protocols = {
             "agui": agui.PROTOCOL,
             "chat": chat.protocol(options),
-            "site": Protocol("", [Route("GET", "/health", _health, "anyone")], agui.error_body),
+            "ai-sdk": ai_sdk.PROTOCOL,
+            "site": Protocol("", site, agui.error_body),
         }
         self._mounts = [(split(protocol.prefix), protocol) for protocol in self.protocols.values()]
         # A list, so that the apps that `only` makes share it.

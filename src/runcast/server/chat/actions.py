@@ -3,6 +3,7 @@
 from runcast.agent.agent import check_decisions
 from runcast.agent.run import Decision, RunInput
 from runcast.errors import InvalidRequest, ReplayUnavailable
+from runcast.host.records import RunRef
 from runcast.host.subscription import AnySubscription
 from runcast.messages import UserMessage, new_id
 from runcast.server.chat import payloads, shapes
@@ -17,28 +18,27 @@ async def ask(call: Call, request: shapes.ChatRequest) -> AnySubscription:
         raise InvalidRequest("message must not be blank.")
     if request.stream_id and not request.session_id:
         raise InvalidRequest("streamId needs a sessionId.")
-    run_id = request.stream_id or new_id()
+    run_id, latest = request.stream_id or new_id(), None
+    if request.session_id and len(call.host.agents) > 1:
+        latest = await call.host.find_run(request.session_id, user=call.user)
     input = RunInput(
         messages=[UserMessage(request.message, id=request.message_id or new_id())],
         # A new session is named after its first run, so that a cursor alone can find both.
         thread_id=request.session_id or run_id,
         run_id=run_id,
-        agent_id=await _agent_id(call, request),
+        agent_id=choose_agent(call, request.agent_id, latest),
     )
     return await _start(call, input, request)
 
 
-async def _agent_id(call: Call, request: shapes.ChatRequest) -> str:
+def choose_agent(call: Call, asked: str | None, latest: RunRef | None) -> str:
+    """The agent that was asked for; else the one that the thread last used; else the default."""
     agents = call.host.agents
-    if request.agent_id is not None:
-        if request.agent_id not in agents:
-            raise InvalidRequest(f"agentId must be one of: {', '.join(agents)}.")
-        return request.agent_id
-    if request.session_id and len(agents) > 1:
-        latest = await call.host.find_run(request.session_id, user=call.user)
-        if latest and latest.agent_id in agents:
-            return latest.agent_id
-    return agents.default_id
+    if asked is None:
+        return latest.agent_id if latest and latest.agent_id in agents else agents.default_id
+    if asked not in agents:
+        raise InvalidRequest(f"agentId must be one of: {', '.join(agents)}.")
+    return asked
 
 
 async def decide(call: Call, session_id: str, request: shapes.ApprovalsRequest) -> AnySubscription:

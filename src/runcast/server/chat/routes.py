@@ -9,8 +9,9 @@ from starlette.types import ASGIApp
 from runcast import events as ev
 from runcast.errors import InvalidRequest
 from runcast.host.subscription import AnySubscription
-from runcast.server.chat import actions, encoder, payloads, shapes
+from runcast.server.chat import actions, encoder, payloads, shapes, websocket
 from runcast.server.chat.errors import error_body, error_of, error_response
+from runcast.server.chat.openapi import openapi
 from runcast.server.http import Call, decode, json_response
 from runcast.server.options import ServerOptions
 from runcast.server.routing import Protocol, Route
@@ -25,6 +26,8 @@ def protocol(options: ServerOptions) -> Protocol:
         Route("POST", "/{sessionId}/stop", _stop),
         Route("POST", "/{sessionId}/approvals", _approvals),
         Route("GET", "/{sessionId}/messages", _messages),
+        Route("WEBSOCKET", "/ws", websocket.connect),
+        Route("GET", "/openapi.json", openapi),
     ]
     if options.debug:
         routes.append(Route("GET", "/stream", _debug_stream))

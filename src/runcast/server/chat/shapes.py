@@ -158,3 +158,18 @@ class History(Shape):
     stream_id: str | None
     approvals: list[Approval]
     messages: list[UserMessage | AssistantMessage]
+
+
+class SocketRequest(Shape):
+    """What every WebSocket message may say, beside the fields of its own request."""
+
+    type: Literal["chat", "resume", "stop", "approvals", "messages"] = "chat"
+    session_id: Id | None = None
+    request_id: Id | None = None
+
+
+class ResumeRequest(Shape):
+    """`after` is the last `seq` seen of the run `streamId`."""
+
+    stream_id: Id | None = None
+    after: Annotated[int, Meta(ge=0, lt=10**18)] = 0
