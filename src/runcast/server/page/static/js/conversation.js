@@ -114,10 +114,14 @@ export class Conversation {
     const { signal } = this.#closed;
     this.#approvals?.remove();
     const answer = this.#addAnswer(new Answer());
+    let wasUp = true;
     this.#run = new Run(this.id, runId, signal, {
       event: (name, data) =>
         name === "connected" ? this.#listener.stored() : answer.add(name, data),
-      connection: (isUp) => notify(isUp ? "" : "Connection lost. Reconnecting…"),
+      connection(isUp) {
+        if (isUp !== wasUp) notify(isUp ? "" : "Connection lost. Reconnecting…");
+        wasUp = isUp;
+      },
     });
     notify();
     announce("Answering.");
@@ -148,7 +152,8 @@ export class Conversation {
     // Another tab got there first: it is answering, or it has settled the approvals.
     if (error.code === "THREAD_RUNNING" || (!text && error.code === "INVALID_REQUEST")) {
       if (text) this.#listener.unsent(text);
-      return this.load();
+      await this.load();
+      return text && notify("Your message was not sent: this chat was already answering.");
     }
     // The same run id: if the request did arrive after all, this joins its run.
     answer.finish({ error }, () => {

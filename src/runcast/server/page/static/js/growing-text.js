@@ -10,13 +10,15 @@ import { blocksOf, render } from "./markdown.js";
 const MAX_TAIL = 800;
 const FRAME_BUDGET_MS = 8;
 
+const noPieces = () => ({ source: "", nodes: [], lead: "", path: [] });
+
 export class GrowingText {
   element = h("div", { className: "markdown" });
   text = "";
+  /** What is already drawn of the unfinished block, and how the tail continues it. */
+  #pieces = noPieces();
   #tail = "";
   #tailNodes = [];
-  /** The long unfinished block: its `source` before the tail, `element`, `holder` and `lead`. */
-  #open = null;
   #hasDefinitions = false;
   #frame = 0;
   #restUntil = 0;
@@ -29,12 +31,13 @@ export class GrowingText {
 
   finish() {
     cancelAnimationFrame(this.#frame);
-    this.#clearTail();
+    removeAll(this.#tailNodes);
+    this.#takeBackPieces();
     // A link's definition can stand anywhere in the text.
     if (this.#hasDefinitions || this.#tail.includes("]:")) {
-      this.element.replaceChildren(render(this.text));
+      this.element.replaceChildren(render(this.text.replaceAll("\r", "")));
     } else {
-      this.#closeBlocks(this.#tail.length);
+      this.element.append(render(this.#tail));
     }
   }
 
@@ -42,35 +45,45 @@ export class GrowingText {
     const began = performance.now();
     this.#frame = began < this.#restUntil ? requestAnimationFrame(this.#onFrame) : 0;
     if (this.#frame) return;
-    this.#draw();
-    // Some blocks cannot be cut, such as one long quotation. They are drawn less often instead.
+    removeAll(this.#tailNodes);
+    this.#shortenTail();
+    this.#tailNodes = join(this.element, render(this.#source), this.#pieces.path);
+    // A few blocks cannot be cut, such as one endless line of code. They are drawn less often.
     const cost = performance.now() - began;
-    if (cost > FRAME_BUDGET_MS) this.#restUntil = began + cost * 4;
+    if (cost > FRAME_BUDGET_MS) this.#restUntil = began + cost * 3;
   };
 
-  #draw() {
-    this.#clearTail();
+  get #source() {
+    return this.#pieces.lead + this.#tail;
+  }
+
+  #shortenTail() {
     const blocks = blocksOf(this.#source);
     this.#hasDefinitions ||= blocks.some((block) => block.type === "def");
     const finished = cutBetween(this.#source, blocks);
-    if (finished) this.#closeBlocks(finished - this.#lead.length);
-    if (this.#tail.length > MAX_TAIL && (finished || blocks.length === 1)) {
-      const cut = cutWithin(this.#source, blocks.at(-1));
-      if (cut) this.#keepPiece(cut);
+    if (finished && this.#pieces.source) {
+      this.#takeBackPieces();
+      this.#shortenTail();
+    } else if (finished) {
+      this.element.append(render(this.#take(finished)));
+    } else if (blocks.length === 1 && this.#tail.length > MAX_TAIL) {
+      const cut = cutWithin(this.#source, blocks[0]);
+      if (cut?.at > this.#pieces.lead.length) this.#keepPiece(cut);
     }
-    this.#tailNodes = this.#attach(render(this.#source));
   }
 
-  get #lead() {
-    return this.#open?.lead ?? "";
+  #keepPiece({ at, lead, path }) {
+    const pieces = this.#pieces;
+    const added = join(this.element, render(this.#source.slice(0, at)), pieces.path);
+    pieces.nodes.push(...added.filter((node) => node.parentNode === this.element));
+    pieces.source += this.#take(at - pieces.lead.length);
+    Object.assign(pieces, { lead, path });
   }
 
-  get #source() {
-    return this.#lead + this.#tail;
-  }
-
-  #clearTail() {
-    for (const node of this.#tailNodes.splice(0)) node.remove();
+  #takeBackPieces() {
+    removeAll(this.#pieces.nodes);
+    this.#tail = this.#pieces.source + this.#tail;
+    this.#pieces = noPieces();
   }
 
   #take(length) {
@@ -78,34 +91,25 @@ export class GrowingText {
     this.#tail = this.#tail.slice(length);
     return taken;
   }
+}
 
-  #closeBlocks(length) {
-    this.#open?.element.remove();
-    this.element.append(render((this.#open?.source ?? "") + this.#take(length)));
-    this.#open = null;
-  }
+function removeAll(nodes) {
+  for (const node of nodes) node.remove();
+}
 
-  #keepPiece({ at, lead, holder }) {
-    const piece = render(this.#source.slice(0, at));
-    const [element, found] = [piece.firstElementChild, piece.querySelector(holder)];
-    if (!found || (this.#open && this.#open.selector !== holder)) return;
-    const source = this.#take(at - this.#lead.length);
-    this.#attach(piece);
-    this.#open ??= { source: "", element, holder: found, selector: holder, lead };
-    this.#open.source += source;
+/**
+ * Move the children of `from` to the end of `into`. Along `path`, the first elements of `from`
+ * continue the last ones of `into`. Returns the nodes that were moved.
+ */
+function join(into, from, [selector, ...deeper]) {
+  const moved = [];
+  const first = selector && from.querySelector(selector);
+  if (first?.parentNode === from) {
+    // A tight list's items have no paragraphs, and two pieces may differ on whether it is tight.
+    const last = into.lastElementChild?.matches(selector) ? into.lastElementChild : into;
+    moved.push(...join(last, first, deeper));
+    while (first.parentNode) from.firstChild.remove();
   }
-
-  /** Add a fragment, whose first block continues the open one. Returns the nodes added. */
-  #attach(fragment) {
-    const first = fragment.firstElementChild;
-    const holder = this.#open && fragment.querySelector(this.#open.selector);
-    const continued = holder && first.contains(holder) ? [...holder.childNodes] : [];
-    if (continued.length) {
-      this.#open.holder.append(...continued);
-      first.remove();
-    }
-    const added = [...continued, ...fragment.childNodes];
-    this.element.append(fragment);
-    return added;
-  }
+  while (from.firstChild) moved.push(into.appendChild(from.firstChild));
+  return moved;
 }
