@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from runcast.messages import AssistantMessage, Echo, Message, ToolCall, ToolMessage, Usage
+from runcast.messages import AssistantMessage, Echo, External, Message, ToolCall, ToolMessage, Usage
 
 Status = Literal["completed", "paused", "stopped", "failed", "lost"]
 
@@ -40,6 +40,8 @@ class Outcome(Struct, omit_defaults=True):
     """Ids of the calls left for the client to run."""
     output: Any = None
     """The JSON form of the structured output."""
+    interrupts: list[dict[str, Any]] = []
+    """What an external agent waits on, in its own words. Those about a call are approvals too."""
 
 
 class _Event(Struct, kw_only=True, array_like=True):
@@ -70,6 +72,7 @@ class TextStarted(_Event, tag="text"):
     message_id: str
     length: int = 0
     """Code points in the run's answer so far. If not zero, it ends in a `TURN_SEPARATOR`."""
+    external: External = None
 
 
 class TextDelta(_Event, tag="t", gc=False):
@@ -85,6 +88,7 @@ class TextEnded(_Event, tag="/text"):
 
 class ReasoningStarted(_Event, tag="reasoning"):
     message_id: str
+    external: External = None
 
 
 class ReasoningDelta(_Event, tag="r", gc=False):
@@ -102,6 +106,7 @@ class CallStarted(_Event, tag="call"):
     message_id: str
     call_id: str
     name: str
+    external: External = None
 
 
 class CallDelta(_Event, tag="c", gc=False):
@@ -145,6 +150,9 @@ class Activity(_Event, tag="activity"):
     message_id: str
     kind: str
     content: dict[str, Any]
+    at_end: dict[str, Any] = {}
+    """Fields that the content takes when the run ends, however it ends, so no spinner stays."""
+    external: External = None
 
 
 class ActivityChanged(_Event, tag="activity+"):
@@ -158,6 +166,24 @@ class Custom(_Event, tag="custom"):
 
     name: str
     value: Any
+
+
+class Relayed(_Event, tag="relayed"):
+    """An external agent's AG-UI event that has no neutral form. Other protocols skip it."""
+
+    event: dict[str, Any]
+    span: str | None = None
+    """Names the step or subagent that this opens, if it has a `closer`, or else closes."""
+    closer: dict[str, Any] | None = None
+    """The event that closes the span if the run ends first."""
+
+
+class Noted(_Event, tag="noted"):
+    """Adds to the `external` fields of one of the run's messages or calls. No protocol shows it."""
+
+    target: Literal["message", "call"]
+    id: str
+    external: dict[str, Any]
 
 
 class RunEnded(_Event, tag="/run"):
@@ -197,6 +223,8 @@ Event = (
     | Activity
     | ActivityChanged
     | Custom
+    | Relayed
+    | Noted
     | RunEnded
 )
 

@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Literal, Self
 from msgspec import Struct, field
 
 ToolStatus = Literal["ok", "error", "denied", "stopped", "unknown"]
+External = dict[str, Any] | None
+"""Not None on what an external agent produced: its AG-UI fields that have no neutral form."""
 
 
 def new_id() -> str:
@@ -71,10 +73,12 @@ class ToolCall(Struct, omit_defaults=True):
     arguments: str = ""
     """JSON text as the model wrote it, so possibly invalid or unfinished."""
     needs_approval: bool = False
+    external: External = None
 
 
 class _Message(Struct, kw_only=True, omit_defaults=True, tag_field="role"):
     id: str = field(default_factory=new_id)
+    external: External = None
 
 
 class SystemMessage(_Message, tag="system"):

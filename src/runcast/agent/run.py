@@ -30,6 +30,8 @@ class Decision(Struct):
     """Run the call with these in place of the model's."""
     reason: str | None = None
     """Told to the model with a denial."""
+    resume: dict[str, Any] | None = None
+    """The AG-UI client's own entry, which an external agent is given as it is."""
 
 
 class RunInput(Struct, kw_only=True):
@@ -60,6 +62,8 @@ class RunInput(Struct, kw_only=True):
     """False for a run that belongs to no thread, and ends when its reader leaves."""
     retired_call_ids: set[str] = set()
     """Calls that an edit hid. No new call takes their ids, so no old approval can match one."""
+    interrupts: list[dict[str, Any]] = []
+    """What an external agent left open in the thread. The host sets this."""
 
 
 @runtime_checkable
@@ -112,7 +116,7 @@ class Run:
         return [*self.input.messages, *self.transcript.messages.values()]
 
     def emit(self, *events: ev.Event) -> None:
-        if self.ended is not None:
+        if self.ended is not None or not events:
             return
         self.transcript.add(events, int(self.clock() * 1000))
         self.outlet.put([*events])

@@ -1,15 +1,16 @@
 """Folds a run's events into messages, and closes whatever an interruption left open."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
 from runcast import events as ev
-from runcast.agent.state import json_copy, to_json
+from runcast.agent.state import diff, json_copy, to_json
 from runcast.messages import (
     ActivityMessage,
     AssistantMessage,
+    External,
     Message,
     ToolCall,
     ToolMessage,
@@ -38,7 +39,10 @@ class Transcript:
         """Bytes of output so far."""
         self.unanswered: dict[str, ToolCall] = {}
         self._answer_length = 0
+        self._calls: dict[str, ToolCall] = {}
+        self._at_end: dict[str, dict[str, Any]] = {}
         self._running: set[str] = set()
+        self._open_spans: dict[str, dict[str, Any]] = {}
         self._open_turns: list[str] = []
         # As bytes, since a list of small strings costs ten times the memory.
         self._open_texts: dict[str, bytearray] = {}
@@ -69,7 +73,7 @@ class Transcript:
             case ev.TurnStarted():
                 self._open_turns.append(event.message_id)
             case ev.TextStarted():
-                self._assistant(event.message_id)
+                _note(self._assistant(event.message_id), event.external)
                 self._open_texts[event.message_id] = bytearray()
                 if self._answer_length:
                     self._answer_length += len(ev.TURN_SEPARATOR)
@@ -80,20 +84,21 @@ class Transcript:
             case ev.TurnEnded():
                 self._end_turn(event)
             case ev.ReasoningStarted():
-                self._assistant(event.message_id)
+                _note(self._assistant(event.message_id), event.external)
                 self._open_reasoning[event.message_id] = bytearray()
             case ev.ReasoningEnded():
                 text = self._open_reasoning.pop(event.message_id).decode()
                 self._assistant(event.message_id).reasoning += text
             case ev.CallStarted():
-                call = self.unanswered[event.call_id] = ToolCall(event.call_id, event.name)
+                call = ToolCall(event.call_id, event.name, external=event.external)
+                self._calls[call.id] = self.unanswered[call.id] = call
                 self._assistant(event.message_id).tool_calls.append(call)
                 self._open_calls[call.id] = bytearray()
             case ev.CallEnded(call):
                 del self._open_calls[call.id]
                 self.unanswered[call.id].arguments = call.arguments
-            case ev.ApprovalRequested(call) if call.id in self.unanswered:
-                self.unanswered[call.id].needs_approval = True
+            case ev.ApprovalRequested(call) if call.id in self._calls:
+                self._calls[call.id].needs_approval = True
             case ev.ToolStarted(call):
                 self.unanswered[call.id] = call
                 self._running.add(call.id)
@@ -105,11 +110,27 @@ class Transcript:
             case ev.StateChanged(patch):
                 owned = self.state if self.state_changed else json_copy(self.state)
                 self.state, self.state_changed = _patched(owned, patch), True
-            case ev.Activity(message_id, kind, content):
-                self.messages[message_id] = ActivityMessage(kind, json_copy(content), id=message_id)
+            case ev.Activity(message_id, kind, content, at_end, external):
+                self._at_end[message_id] = at_end
+                self.messages[message_id] = ActivityMessage(
+                    kind, json_copy(content), id=message_id, external=external
+                )
             case ev.ActivityChanged(message_id, _, patch):
                 if isinstance(activity := self.messages.get(message_id), ActivityMessage):
-                    activity.content = _patched(activity.content, patch)
+                    content = _patched(activity.content, patch)
+                    if not isinstance(content, dict):
+                        raise TypeError("The content of an activity must stay an object.")
+                    activity.content = content
+            case ev.Relayed(_, str(span), None):
+                del self._open_spans[span]
+            case ev.Relayed(_, str(span), dict(closer)):
+                self._open_spans[span] = closer
+            case ev.Noted("call", call_id, external) if call_id in self._calls:
+                _note(self._calls[call_id], external)
+            case ev.Noted("message", message_id, external) if message_id in self.messages:
+                # A copy, since a result is also part of an event that is already out.
+                noted = self.messages[message_id] = replace(self.messages[message_id])
+                _note(noted, external)
 
     def _assistant(self, message_id: str) -> AssistantMessage:
         message = self.messages.get(message_id)
@@ -146,19 +167,36 @@ class Transcript:
         """Fold in and return the events that close what is open, and the run's last event."""
         for message_id in (*self._open_reasoning, *self._open_texts):
             self._assistant(message_id).partial = True
-        parts = [*self.end_parts(), *map(ev.TurnEnded, self._open_turns)]
+        parts = [*self.end_parts(), *map(ev.TurnEnded, self._open_turns), *self._settle()]
         self.add(parts, now)
         waiting = {*outcome.client_calls, *(call.id for call in outcome.approvals)}
         results = [self._abandon(c) for c in self.unanswered.values() if c.id not in waiting]
-        self.add(results, now)
+        spans = [ev.Relayed(closer, span) for span, closer in reversed(self._open_spans.items())]
+        self.add([*results, *spans], now)
         outcome.usage = outcome.usage or self.usage
         outcome.finish_reason = outcome.finish_reason or self.finish_reason
-        return [*parts, *results], ev.RunEnded(outcome, list(self.messages.values()), at=now)
+        ended = ev.RunEnded(outcome, list(self.messages.values()), at=now)
+        return [*parts, *results, *spans], ended
+
+    def _settle(self) -> Iterator[ev.ActivityChanged]:
+        for message_id, at_end in self._at_end.items():
+            activity = self.messages[message_id]
+            if isinstance(activity, ActivityMessage) and (
+                patch := list(diff(activity.content, activity.content | at_end))
+            ):
+                yield ev.ActivityChanged(message_id, activity.kind, patch)
 
     def _abandon(self, call: ToolCall) -> ev.ToolFinished:
         status: ToolStatus = "unknown" if call.id in self._running else "stopped"
         output = _UNKNOWN if status == "unknown" else _NOT_RUN
-        return ev.ToolFinished(ToolMessage(call.id, output, status, call.name, call.arguments))
+        step = ToolMessage(call.id, output, status, call.name, call.arguments)
+        step.external = None if call.external is None else {}
+        return ev.ToolFinished(step)
+
+
+def _note(subject: Message | ToolCall, external: External) -> None:
+    if external is not None:
+        subject.external = {**(subject.external or {}), **external}
 
 
 def _patched(document: Any, patch: list[dict[str, Any]]) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterable, Iterable
 
 from runcast import events as ev
+from runcast.agent.history import open_approvals
 from runcast.agent.run import Run
 
 Content = str | Iterable[ev.Event] | AsyncIterable[ev.Event]
@@ -24,12 +25,17 @@ class Publication:
             for event in content:
                 await _emit(run, event)
         run.emit(*run.transcript.end_parts())
-        return ev.Outcome("completed")
+        # A client takes the end of any run as the whole list of what its thread waits on.
+        waiting = open_approvals(run.input.messages)
+        return ev.Outcome("completed", approvals=waiting, interrupts=run.input.interrupts)
 
 
 async def _emit(run: Run, event: ev.Event) -> None:
     if not isinstance(event, ev.Event) or isinstance(event, ev.RunStarted | ev.RunEnded):
-        raise TypeError(f"{type(event).__name__} is not an event that can be published.")
+        raise TypeError(
+            f"{type(event).__name__} is not an event that can be published. "
+            "For AG-UI events, publish an ExternalAgent."
+        )
     run.emit(event)
     if run.outlet.behind:
         await run.outlet.flush()

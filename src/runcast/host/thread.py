@@ -5,15 +5,18 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from runcast import events as ev
 from runcast.agent.history import open_approvals
+from runcast.agent.run import RunInput
 from runcast.host.records import UNPRINTABLE, Entry, RunRef, ThreadInfo
 from runcast.messages import (
     ActivityMessage,
     AssistantMessage,
     Media,
     Message,
+    SystemMessage,
     ToolCall,
     ToolMessage,
     UserMessage,
@@ -45,7 +48,10 @@ class Thread:
         """What edits and regenerations took out of `messages`."""
         self.outcomes: dict[int, ev.Outcome] = {}
         """How each run ended, by the number of visible messages at its end."""
+        self.interrupts: list[dict[str, Any]] = []
+        """What an external agent waits on."""
         self._sent: dict[str, str] = {}
+        self._sent_before: set[str] = set()
         self._activities: dict[str, ActivityMessage] = {}
         for entry in entries:
             self.add(entry)
@@ -58,7 +64,10 @@ class Thread:
         if entry.keep is not None:
             self.hidden += self.messages[entry.keep :]
             del self.messages[entry.keep :]
-            self.outcomes = {at: end for at, end in self.outcomes.items() if at < entry.keep}
+            self.interrupts = []
+            self.outcomes = {at: end for at, end in self.outcomes.items() if at <= entry.keep}
+            if not any(isinstance(message, UserMessage) for message in entry.messages):
+                self.outcomes.pop(entry.keep, None)  # Of the run that this one replaces.
             self._activities = {m.id: m for m in self.messages if isinstance(m, ActivityMessage)}
         for message in entry.messages:
             if isinstance(message, ActivityMessage):
@@ -66,16 +75,29 @@ class Thread:
                 if shown is not message:
                     shown.kind, shown.content = message.kind, message.content
                     continue
+            elif isinstance(message, UserMessage):
+                self.interrupts = []
+                if message.id in self._sent:
+                    self._sent_before.add(self._sent.pop(message.id))
             self.messages.append(message)
         self._sent |= entry.sent
         if entry.outcome is not None:
             self.outcomes[len(self.messages)] = entry.outcome
+            self.interrupts = entry.outcome.interrupts
+
+    def fill(self, input: RunInput) -> None:
+        """Give a run that has just been merged in what it needs from the thread."""
+        input.messages, input.interrupts = self.messages, self.interrupts
+        input.retired_call_ids = self.retired_call_ids()
+        for call_id in input.retired_call_ids & input.decisions.keys():
+            input.decisions[call_id].approved = False  # It may have run before an edit hid that.
+        if input.state is None:
+            input.state = self.state
 
     def retired_call_ids(self) -> set[str]:
         """Calls that were hidden, or whose result was."""
-        turns = (m for m in self.hidden if isinstance(m, AssistantMessage))
         results = (m.call_id for m in self.hidden if isinstance(m, ToolMessage))
-        return {*(call.id for turn in turns for call in turn.tool_calls), *results}
+        return {*_call_ids(self.hidden), *results}
 
     def merge(self, incoming: list[Message], sent: dict[str, Message], resuming: bool) -> Entry:
         """The entry that a request adds. `sent` has its messages before any input transform."""
@@ -83,16 +105,18 @@ class Thread:
         hidden: dict[str, list[Message]] = {}
         for message in self.hidden:
             hidden.setdefault(message.id, []).append(message)
-        keep, added = len(self.messages), dict[str, Message]()
+        keep: int | None = None
+        added: dict[str, Message] = {}
+        last = next((m for m in reversed(incoming) if not isinstance(m, SystemMessage)), None)
         for message in incoming:
             place, old_versions = places.get(message.id), hidden.get(message.id, [])
-            asked = message is incoming[-1] and not resuming
+            asked = message is last and not resuming
             original = sent.get(message.id, message)
             if place is None and not old_versions:
                 added.setdefault(message.id, message)
             elif not isinstance(message, UserMessage):
                 continue
-            elif place is None or place >= keep:
+            elif place is None or (keep is not None and place >= keep):
                 if asked:
                     added[message.id] = message
             elif not isinstance(stored := self.messages[place], UserMessage):
@@ -101,13 +125,36 @@ class Thread:
                 if asked:  # Regenerate.
                     keep = place if added else place + 1
                     added |= {message.id: stored} if added else {}
-            # A tab from before an edit still holds the old wording. That is no new edit.
-            elif asked or not any(_same(original, version) for version in old_versions):
+            elif asked or not self._is_outdated(original, old_versions):
                 keep, added[message.id] = place, _with_stored_media(message, stored)
-        messages = _without_forged_results(self.messages[:keep], list(added.values()))
+        messages = self._without_known_calls(list(added.values()))
+        messages = _without_forged_results(self.messages[:keep], messages)
         changed = (m for m in messages if isinstance(m, UserMessage) and sent.get(m.id, m) != m)
         digests = {message.id: _digest(sent[message.id]) for message in changed}
-        return Entry(messages, keep if keep < len(self.messages) else None, sent=digests)
+        return Entry(messages, keep, sent=digests)
+
+    def _is_outdated(self, sent: Message, old_versions: list[Message]) -> bool:
+        """A tab from before an edit still holds the old wording. That is no new edit."""
+        return _digest(sent) in self._sent_before or any(_same(sent, old) for old in old_versions)
+
+    def _without_known_calls(self, added: list[Message]) -> list[Message]:
+        """A second call with a stored call's id would let a client answer for the stored one."""
+        if not _call_ids(added):
+            return added
+        known = _call_ids([*self.messages, *self.hidden])
+        accepted: list[Message] = []
+        for message in added:
+            if isinstance(message, AssistantMessage) and message.tool_calls:
+                calls = [call for call in message.tool_calls if call.id not in known]
+                if not calls and not message.text:
+                    continue
+                message = replace(message, tool_calls=calls)
+            accepted.append(message)
+        return accepted
+
+
+def _call_ids(messages: list[Message]) -> set[str]:
+    return {call.id for m in messages if isinstance(m, AssistantMessage) for call in m.tool_calls}
 
 
 def _without_forged_results(stored: list[Message], added: list[Message]) -> list[Message]:

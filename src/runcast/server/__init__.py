@@ -7,7 +7,8 @@ try:
 except ImportError:
     raise missing_extra("server", "The server") from None
 
+from runcast.server.agui import ExternalAgent, RemoteAgent
 from runcast.server.app import App, create_app
 from runcast.server.options import PUBLIC
 
-__all__ = ["PUBLIC", "App", "create_app"]
+__all__ = ["PUBLIC", "App", "ExternalAgent", "RemoteAgent", "create_app"]

@@ -7,11 +7,13 @@ import msgspec
 
 from runcast import events as ev
 from runcast.host.records import RunRef
-from runcast.messages import ToolCall, ToolMessage
+from runcast.messages import External, ToolCall, ToolMessage
 
 Json = dict[str, Any]
 
 PROTOCOL_VERSION = "1.0"
+OWN_REASONING = "reasoning:"
+"""Starts the id of a turn that is one of an external agent's reasoning messages."""
 _json = msgspec.json.encode
 _TEXT = b'data: {"type":"TEXT_MESSAGE_CONTENT","messageId":%b,"delta":%b}\n\n'
 _ANSWER_SCHEMA = {
@@ -50,7 +52,13 @@ def present(**fields: Any) -> Json:
 
 
 def reasoning_id(message_id: str) -> str:
+    if message_id.startswith(OWN_REASONING):
+        return message_id.removeprefix(OWN_REASONING)
     return f"{message_id}-reasoning"
+
+
+def extended(fields: Json, external: External) -> Json:
+    return fields | external if external else fields
 
 
 def translate(run: RunRef, event: ev.Event, legacy: bool = False) -> Iterator[Json]:
@@ -66,31 +74,30 @@ def translate(run: RunRef, event: ev.Event, legacy: bool = False) -> Iterator[Js
             yield run_started(run.thread.id, run.id)
         case ev.RunEnded(outcome):
             yield run_ended(run.thread.id, run.id, outcome, legacy)
-        case ev.TextStarted(message_id):
-            yield {"type": "TEXT_MESSAGE_START", "messageId": message_id, "role": "assistant"}
+        case ev.TextStarted(message_id, _, external):
+            start = {"type": "TEXT_MESSAGE_START", "messageId": message_id, "role": "assistant"}
+            yield extended(start, external)
         case ev.TextEnded(message_id):
             yield {"type": "TEXT_MESSAGE_END", "messageId": message_id}
-        case ev.TurnStarted() | ev.TurnEnded():
-            pass
-        case ev.ReasoningStarted(message_id):
-            thought = reasoning_id(message_id)
-            yield {"type": "REASONING_START", "messageId": thought}
-            yield {"type": "REASONING_MESSAGE_START", "messageId": thought, "role": "reasoning"}
+        case ev.ReasoningStarted(message_id, external):
+            start = extended({"messageId": reasoning_id(message_id)}, external)
+            yield {"type": "REASONING_START", **start}
+            yield {"type": "REASONING_MESSAGE_START", **start, "role": "reasoning"}
         case ev.ReasoningEnded(message_id):
             yield {"type": "REASONING_MESSAGE_END", "messageId": reasoning_id(message_id)}
             yield {"type": "REASONING_END", "messageId": reasoning_id(message_id)}
-        case ev.CallStarted(message_id, call_id, name):
+        case ev.CallStarted(message_id, call_id, name, external):
             call = {"toolCallId": call_id, "toolCallName": name, "parentMessageId": message_id}
-            yield {"type": "TOOL_CALL_START", **call}
+            yield extended({"type": "TOOL_CALL_START", **call}, external)
         case ev.CallEnded(ended):
             yield {"type": "TOOL_CALL_END", "toolCallId": ended.id}
-        case ev.ToolStarted(started):
+        case ev.ToolStarted(started) if started.external is None:  # Others bring their own steps.
             yield {"type": "STEP_STARTED", "stepName": f"{started.name} ({started.id})"}
         case ev.ToolFinished(step, ran):
             result = {"toolCallId": step.call_id, "content": step.output, "role": "tool"}
-            notes = step_metadata(step)
-            yield {"type": "TOOL_CALL_RESULT", "messageId": step.id, **result, "metadata": notes}
-            if ran:
+            notes = {"metadata": step_metadata(step)} if step.external is None else step.external
+            yield {"type": "TOOL_CALL_RESULT", "messageId": step.id, **result, **notes}
+            if ran and step.external is None:
                 yield {"type": "STEP_FINISHED", "stepName": f"{step.name} ({step.call_id})"}
         case ev.ToolProgress(call_id, data):
             progress = {"toolCallId": call_id, "data": data}
@@ -99,14 +106,16 @@ def translate(run: RunRef, event: ev.Event, legacy: bool = False) -> Iterator[Js
             yield {"type": "STATE_SNAPSHOT", "snapshot": state}
         case ev.StateChanged(patch):
             yield {"type": "STATE_DELTA", "delta": patch}
-        case ev.Activity(message_id, kind, content):
+        case ev.Activity(message_id, kind, content, external=external):
             activity = {"messageId": message_id, "activityType": kind}
-            yield {"type": "ACTIVITY_SNAPSHOT", **activity, "content": content}
+            yield extended({"type": "ACTIVITY_SNAPSHOT", **activity, "content": content}, external)
         case ev.ActivityChanged(message_id, kind, patch):
             activity = {"messageId": message_id, "activityType": kind}
             yield {"type": "ACTIVITY_DELTA", **activity, "patch": patch}
         case ev.Custom(name, value):
             yield {"type": "CUSTOM", "name": name, "value": value}
+        case ev.Relayed(relayed):
+            yield relayed
 
 
 def step_metadata(step: ToolMessage) -> Json:
@@ -123,8 +132,8 @@ def run_ended(thread_id: str, run_id: str, outcome: ev.Outcome, legacy: bool) ->
     if (error := outcome.error) is not None:
         return present(type="RUN_ERROR", message=error.message, code=error.code, usage=usage)
     ending: Json | None
-    if outcome.approvals:
-        ending = {"type": "interrupt", "interrupts": [*map(_interrupt, outcome.approvals)]}
+    if interrupts := outcome.interrupts or [*map(_interrupt, outcome.approvals)]:
+        ending = {"type": "interrupt", "interrupts": interrupts}
     elif legacy:
         ending = None
     elif outcome.status == "stopped":

@@ -4,9 +4,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from runcast.agent.run import Decision, RunInput
+from runcast import events as ev
+from runcast.agent.run import Decision, Run, RunInput
 from runcast.agent.tools import TOOL_NAME
 from runcast.errors import InvalidRequest
+from runcast.host.records import check_nesting
 from runcast.messages import (
     AssistantMessage,
     Media,
@@ -17,12 +19,13 @@ from runcast.messages import (
     UserMessage,
 )
 from runcast.models.base import ToolSpec
+from runcast.server.agui.encoder import present
 
 SUGGEST_TOOL = "copilotkitSuggest"
 _DEFAULT_TYPES = {"image": "image/*", "audio": "audio/*", "video": "video/*"}
 
 
-class _Wire(Struct, rename="camel"):
+class _Wire(Struct, rename="camel", omit_defaults=True):
     pass
 
 
@@ -92,6 +95,13 @@ class RunAgentInput(_Wire):
     resume: list[_Resume] | None = None
 
 
+class _NoMcpApps:
+    """Answers a widget's request, which is no turn of the chat, unless the plug-in does."""
+
+    async def drive(self, run: Run) -> ev.Outcome:
+        return ev.Outcome("completed", output={"error": "MCP Apps are off for this agent."})
+
+
 def read_input(wire: RunAgentInput, agent_id: str) -> RunInput:
     props = wire.forwarded_props if isinstance(wire.forwarded_props, dict) else {}
     tools = {tool.name: _read_tool(tool) for tool in wire.tools or ()}
@@ -101,6 +111,7 @@ def read_input(wire: RunAgentInput, agent_id: str) -> RunInput:
             tool_choice: str | None = name
         case _:
             tool_choice = None
+    from_widget = "__proxiedMCPRequest" in props
     return RunInput(
         messages=read_messages(wire.messages),
         thread_id=wire.thread_id,
@@ -112,7 +123,8 @@ def read_input(wire: RunAgentInput, agent_id: str) -> RunInput:
         client_tools=list(tools.values()),
         tool_choice=tool_choice,
         props=props,
-        stored=tool_choice != SUGGEST_TOOL,
+        source=_NoMcpApps() if from_widget else None,
+        stored=tool_choice != SUGGEST_TOOL and not from_widget,
     )
 
 
@@ -124,13 +136,15 @@ def _read_tool(tool: _Tool) -> ToolSpec:
 
 
 def _read_decision(entry: _Resume) -> Decision:
+    check_nesting(entry.payload)
+    resume = present(interruptId=entry.interrupt_id, status=entry.status, payload=entry.payload)
     answer = entry.payload if isinstance(entry.payload, dict) else {"approved": entry.payload}
     arguments, reason = answer.get("arguments"), answer.get("reason")
     approved = entry.status == "resolved" and answer.get("approved") is True
     if arguments is not None and not isinstance(arguments, dict):
         # An HTTP error would leave the chat blocked, and the old arguments were not approved.
-        return Decision(False, reason="The edited arguments were not a JSON object.")
-    return Decision(approved, arguments, reason if isinstance(reason, str) else None)
+        return Decision(False, None, "The edited arguments were not a JSON object.", resume)
+    return Decision(approved, arguments, reason if isinstance(reason, str) else None, resume)
 
 
 def read_messages(wire: list[WireMessage]) -> list[Message]:

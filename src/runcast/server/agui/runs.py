@@ -108,7 +108,7 @@ def _standing(thread: Thread | None) -> ev.Outcome:
     """What the thread still waits for. An old failure is left out: it would be raised again."""
     if thread is None or thread.latest_run is None or thread.latest_run.live:
         return ev.Outcome("completed")
-    return ev.Outcome("completed", approvals=thread.approvals)
+    return ev.Outcome("completed", approvals=thread.approvals, interrupts=thread.interrupts)
 
 
 def _encoder(legacy: bool) -> Encoder:

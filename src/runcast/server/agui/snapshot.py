@@ -14,12 +14,15 @@ from runcast.messages import (
     Media,
     Message,
     SystemMessage,
+    ToolCall,
     ToolMessage,
     UserMessage,
     new_id,
 )
 from runcast.server.agui.encoder import (
+    OWN_REASONING,
     Json,
+    extended,
     present,
     reasoning_id,
     run_ended,
@@ -30,6 +33,20 @@ from runcast.server.agui.encoder import (
 # The clients refuse a frame over 10 MiB.
 _FRAME_BYTES = 1 << 20
 _MESSAGE_BYTES = 8 << 20
+
+
+def in_client_order(messages: Iterable[Message]) -> list[Message]:
+    """Each result right after its call, where a client puts it as it arrives."""
+    groups: list[list[Message]] = []
+    group_of: dict[str, list[Message]] = {}
+    for message in messages:
+        if isinstance(message, ToolMessage) and message.call_id in group_of:
+            group_of[message.call_id].append(message)
+            continue
+        groups.append([message])
+        if isinstance(message, AssistantMessage):
+            group_of |= {call.id: groups[-1] for call in message.tool_calls}
+    return [message for group in groups for message in group]
 
 
 def write_messages(messages: Iterable[Message]) -> Iterator[Json]:
@@ -43,32 +60,43 @@ def write_messages(messages: Iterable[Message]) -> Iterator[Json]:
             case AssistantMessage():
                 yield from _write_turn(message)
             case ToolMessage(call_id, output, status):
-                yield base | present(
+                ours = message.number and message.external is None
+                result = present(
                     toolCallId=call_id,
                     content=output,
                     error=output if status == "error" else None,
-                    metadata=step_metadata(message) if message.number else None,
+                    metadata=step_metadata(message) if ours else None,
                 )
+                yield extended(base | result, message.external)
             case ActivityMessage(kind, content):
-                yield {**base, "activityType": kind, "content": content}
+                yield extended({**base, "activityType": kind, "content": content}, message.external)
 
 
 def _write_turn(turn: AssistantMessage) -> Iterator[Json]:
-    if turn.reasoning:
-        yield {"id": reasoning_id(turn.id), "role": "reasoning", "content": turn.reasoning}
-    calls = [
-        {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
-        for c in turn.tool_calls
-    ]
-    if turn.text or calls:
+    thought = {"id": reasoning_id(turn.id), "role": "reasoning", "content": turn.reasoning}
+    if turn.id.startswith(OWN_REASONING):  # Even with no text, for its encrypted value.
+        yield extended(thought, turn.external)
+    elif turn.reasoning:
+        yield thought
+    if turn.text or turn.tool_calls:
         unusual = None if turn.finish_reason in ("stop", "tool_calls") else turn.finish_reason
-        yield present(
+        message = present(
             id=turn.id,
             role="assistant",
             content=turn.text or None,
-            toolCalls=calls or None,
-            metadata=present(partial=turn.partial or None, finishReason=unusual) or None,
+            toolCalls=[*map(_write_call, turn.tool_calls)] or None,
         )
+        message = extended(message, turn.external)
+        if notes := present(partial=turn.partial or None, finishReason=unusual):
+            message["metadata"] = {**message.get("metadata", {}), **notes}
+        yield message
+
+
+def _write_call(call: ToolCall) -> Json:
+    function = {"name": call.name, "arguments": call.arguments}
+    written = extended({"id": call.id, "type": "function", "function": function}, call.external)
+    written.pop("subagentRunId", None)  # Only its message has a place for that.
+    return written
 
 
 def _write_part(part: str | Media) -> Json:
@@ -84,7 +112,7 @@ def _write_part(part: str | Media) -> Json:
 
 
 def encoded_messages(messages: Iterable[Message]) -> Iterator[bytes]:
-    for message in messages:
+    for message in in_client_order(messages):
         encoded = [*map(msgspec.json.encode, write_messages([message]))]
         if any(len(piece) > _MESSAGE_BYTES for piece in encoded):
             encoded = [*map(msgspec.json.encode, write_messages([_abridged(message)]))]
@@ -102,7 +130,7 @@ def _abridged(message: Message) -> Message:
         text_, thought = message.text[:SHOWN_TEXT], message.reasoning[:SHOWN_TEXT]
         return replace(message, text=text_, reasoning=thought, tool_calls=calls, partial=True)
     if isinstance(message, ToolMessage):
-        return replace(message, output=message.output[:SHOWN_TEXT])
+        return replace(message, output=message.output[:SHOWN_TEXT], external=None)
     if isinstance(message, SystemMessage):
         return replace(message, text=message.text[:SHOWN_TEXT])
     return replace(message, content={})

@@ -8,7 +8,7 @@ from runcast.host.records import ThreadInfo
 from runcast.host.thread import Thread
 from runcast.server.agui.encoder import Json
 from runcast.server.agui.runs import stored_events
-from runcast.server.agui.snapshot import write_messages
+from runcast.server.agui.snapshot import in_client_order, write_messages
 from runcast.server.http import Call, iso_time, json_response
 
 
@@ -53,7 +53,7 @@ async def _thread(call: Call) -> Thread | None:
 
 async def messages(call: Call) -> Response:
     thread = await _thread(call)
-    written = list(write_messages(thread.messages if thread else ()))
+    written = list(write_messages(in_client_order(thread.messages if thread else ())))
     for message in written:
         if "toolCalls" in message:
             message["toolCalls"] = [

@@ -1,0 +1,1 @@
+"""Agents that speak AG-UI themselves, hosted like any other."""
