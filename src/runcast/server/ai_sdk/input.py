@@ -125,8 +125,13 @@ def _check_latest(request: ChatRequest, stored: list[Message], known: set[str]) 
     """The client would add the run to one message, and the thread to another."""
     question = next((m.id for m in reversed(request.messages) if m.role == "user"), None)
     latest = next((m.id for m in reversed(stored) if isinstance(m, UserMessage)), None)
+    answer = request.messages[-1]
+    final = next((p for p in reversed(answer.parts) if p.type == "text" or p.tool_call_id), None)
+    concluded = stored and isinstance(stored[-1], AssistantMessage) and not stored[-1].tool_calls
+    # Two tabs can both run a call. The slower one must not set the model off again.
+    answered_elsewhere = concluded and final and final.tool_call_id and question in (latest, None)
     behind = question in known and question != latest
-    if behind or request.message_id not in (None, request.messages[-1].id):
+    if behind or answered_elsewhere or request.message_id not in (None, answer.id):
         raise InvalidRequest("Only the latest answer can be continued. Load the messages again.")
 
 

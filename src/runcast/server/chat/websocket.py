@@ -50,7 +50,10 @@ class _Connection:
         finally:
             for task in (*duties, *self._streams.values()):
                 task.cancel()
-        if (code := first.result()) is not None:
+        if (code := first.result()) == _NOT_READING:
+            with contextlib.suppress(AttributeError):  # As `EventStream.hang_up` explains.
+                receive.__self__.transport.abort()  # type: ignore[attr-defined]
+        if code is not None:
             with contextlib.suppress(OSError, RuntimeError):
                 async with asyncio.timeout(1):
                     await send({"type": "websocket.close", "code": code})
