@@ -132,6 +132,17 @@ async def test_a_result_that_another_tab_has_sent_does_not_ask_the_model_again(s
     assert len(model.requests) == 2
 
 
+async def test_deep_json_is_text_from_a_tool_and_refused_from_a_client(serve):
+    def dig() -> str:
+        return "[" * 200 + "]" * 200
+
+    client = Client.of(await serve(Agent(ScriptedModel(call("dig"), "Done."), tools=[dig])))
+    chunks = await client.send(user("go"))
+    assert [chunk["output"] for chunk in chunks if "output" in chunk] == [dig()]
+    deep = assistant(refund_part("old", "output-available", output=json.loads(dig())))
+    assert "nested" in (await client.send(user("new"), deep, status=400))["message"]
+
+
 async def test_extra_fields_reach_a_transform_and_choose_the_agent(serve):
     seen = []
     agents = {"default": Agent(ScriptedModel()), "other": Agent(ScriptedModel("Hi.", "Again."))}

@@ -17,7 +17,7 @@ async def chat(serve, upstream, monkeypatch):
     sums = ScriptedModel(call("calculator", expression="1"), repeat=True)
     agents = {
         "default": Agent(upstream.model(retries=0)),
-        "keyless": Agent(Model("openai:mock", base_url=upstream.base_url, retries=0)),
+        "refused": Agent(Model("openai:mock", base_url=upstream.base_url, retries=0)),
         "hasty": Agent(upstream.model(), timeout=0.05),
         "restless": Agent(sums, tools=[calculator], max_steps=2),
         "broken": Agent(ScriptedModel(KeyError("secret"), repeat=True)),
@@ -28,7 +28,7 @@ async def chat(serve, upstream, monkeypatch):
 @pytest.mark.parametrize(
     ("agent", "message", "code", "status", "retryable"),
     [
-        ("keyless", "status 401", "AI_NOT_CONFIGURED", 503, False),
+        ("refused", "status 401", "AI_NOT_CONFIGURED", 503, False),
         ("default", "status 500", "LLM_PROVIDER_ERROR", 502, True),
         ("default", "status 400", "LLM_PROVIDER_ERROR", 502, False),
         ("default", "cut after 2", "LLM_PROVIDER_ERROR", 502, True),

@@ -53,6 +53,13 @@ async def test_sessions_share_a_connection(chat):
         assert tokens([f for f in frames if f["sessionId"] == str(count)]) == words(count)
 
 
+async def test_a_long_run_replays_whole(chat):
+    await chat.ask("tokens 3000 every 0")
+    async with connect(chat) as socket:
+        await socket.send_json({"type": "resume", "sessionId": "s"})
+        assert tokens(await read(socket, "done")) == words(3000)
+
+
 async def test_resume_and_stop(chat):
     run = {"sessionId": "s", "streamId": "r"}
     async with connect(chat) as socket:
@@ -161,6 +168,22 @@ async def test_a_browser_sends_the_token_as_a_subprotocol(serve):
         await connect(chat, protocols=["bearer.wrong"])
     with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
         await connect(chat, protocols=["bearer.sesame"], origin="http://localhost:1")
+
+
+async def test_a_connection_reaches_only_its_users_sessions(serve, upstream):
+    chat = Chat.of(await serve(Agent(upstream.model()), auth=lambda r: r.headers["x-user"]))
+    async with (
+        connect(chat, headers={"x-user": "ann"}) as ann,
+        connect(chat, headers={"x-user": "bob"}) as bob,
+    ):
+        await ann.send_json({"message": "stall after 1", "sessionId": "s"})
+        await read(ann, "token")
+        for kind in ("resume", "stop", "messages"):
+            await bob.send_json({"type": kind, "sessionId": "s"})
+        idle, stopped, history = await read(bob, "messages")
+        assert len(chat.app.host.runs()) == 1
+    assert (idle["event"], stopped["data"]) == ("idle", {"stopped": False})
+    assert history["data"]["messages"] == []
 
 
 async def test_a_drain_ends_the_streams_and_then_closes(chat):

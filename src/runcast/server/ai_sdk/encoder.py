@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from runcast import events as ev
-from runcast.host.records import RunRef
+from runcast.errors import InvalidRequest
+from runcast.host.records import RunRef, check_nesting
 from runcast.messages import ActivityMessage, ToolMessage
 from runcast.server.chat.errors import error_of
 from runcast.server.chat.payloads import usage_of
@@ -180,9 +181,11 @@ def _transient(name: str, data: Any) -> Json:
 def _parsed(text: str) -> Any:
     """A JSON object or array as itself, and anything else as the text that it is."""
     try:
-        return safe(msgspec.json.decode(text)) if text.startswith(("{", "[")) else text
-    except (msgspec.DecodeError, RecursionError):
+        value = msgspec.json.decode(text) if text.startswith(("{", "[")) else text
+        check_nesting(value)
+    except (msgspec.DecodeError, RecursionError, InvalidRequest):
         return text
+    return text if value is text else safe(value)
 
 
 def safe(value: Any) -> Any:

@@ -14,6 +14,7 @@ from msgspec import Struct
 from runcast.agent.run import Decision, RunInput
 from runcast.agent.tools import TOOL_NAME
 from runcast.errors import InvalidRequest
+from runcast.host.records import check_nesting
 from runcast.host.thread import Thread
 from runcast.messages import (
     AssistantMessage,
@@ -197,6 +198,7 @@ def _results(parts: list[_Part]) -> Iterator[ToolMessage]:
 
 
 def _as_text(value: Any) -> str:
+    check_nesting(value)
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 

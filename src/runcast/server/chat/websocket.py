@@ -20,6 +20,7 @@ logger = logging.getLogger("runcast")
 
 MAX_STREAMS = 16
 _WATCH_SECONDS = 0.5
+_BURST_BYTES = 16 << 10
 _NOT_READING, _TOO_BIG, _RESTARTING = 1008, 1009, 1012
 
 
@@ -127,6 +128,8 @@ class _Connection:
         while not subscription.ended:
             if lines := await subscription.frames(encode_lines):
                 await self._write(lines)
+                if len(lines) > _BURST_BYTES:
+                    await asyncio.sleep(0)  # A long replay must not hold up other connections.
 
     async def _write(self, lines: bytes) -> None:
         self._sending += 1
