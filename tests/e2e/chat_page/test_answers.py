@@ -211,3 +211,7 @@ async def test_the_view_follows_the_answer_until_the_reader_scrolls_up(chat, sta
     await expect(chat.questions).to_be_in_viewport()
     await chat.button("Go to the latest message").click()
     await expect(chat.text.get_by_text("Second end")).to_be_in_viewport()
+    model.end("Line\n\n" * 100, "Third end")
+    await chat.ask("Again")
+    await chat.page.reload()
+    await expect(chat.text.get_by_text("Third end")).to_be_in_viewport()

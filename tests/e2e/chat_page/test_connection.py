@@ -8,7 +8,7 @@ from starlette.routing import Mount
 from runcast import Agent
 from runcast.server import create_app
 from tests.support.chat_page import Proxy
-from tests.support.servers import serving, until
+from tests.support.servers import free_port, runcast_serve, serving, until
 
 
 @pytest.fixture
@@ -64,6 +64,27 @@ async def test_a_run_that_ends_during_an_outage_is_shown_whole(chat, proxy, mode
     await expect(chat.notice).to_contain_text("Reconnecting")
     proxy.streams, proxy.down = "refuse", False
     await complete(chat, model, "two three")
+
+
+async def test_an_answer_whose_server_was_killed_is_kept_and_marked(chat, tmp_path):
+    (tmp_path / "served.py").write_text(
+        "from runcast import Agent, ScriptedModel\n"
+        "from runcast.server import create_app\n"
+        "model = ScriptedModel('Seen and never finished', delay=600)\n"
+        "app = create_app(Agent(model), store='chat.db', lease=3)\n"
+    )
+    port = free_port()
+    with runcast_serve("served:app", port=port, cwd=tmp_path) as server:
+        await chat.open(server.url)
+        await chat.send("Go")
+        await chat.shows("Seen")
+        server.kill()
+    await expect(chat.notice).to_contain_text("Reconnecting")
+    with runcast_serve("served:app", port=port, cwd=tmp_path):
+        await chat.finished("Seen")
+        await expect(chat.answer.locator(".failure")).to_contain_text("RUN_LOST")
+        await expect(chat.answer.locator(".mark")).to_have_text("Cut off")
+        await expect(chat.button("Retry")).to_be_visible()
 
 
 async def test_the_switch_uses_the_synchronous_route_and_is_remembered(chat, proxy, model):

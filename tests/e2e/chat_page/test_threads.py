@@ -57,6 +57,17 @@ async def test_leaving_a_thread_leaves_its_run_going(chat, start, model):
     await expect(chat.button("Stop")).to_be_visible()
 
 
+async def test_deleting_a_thread_mid_answer_leaves_nothing(chat, start, model):
+    await start(model)
+    await chat.send("Count")
+    model.say("one")
+    await chat.shows("one")
+    await chat.button("Delete Count").press("Enter")
+    await chat.button("Delete").click()
+    await chat.is_new()
+    await expect(chat.threads).to_have_count(0)
+
+
 async def test_older_threads_and_those_of_other_protocols_open(chat, serve):
     server = await serve(echo())
     for number in range(52):
@@ -110,7 +121,11 @@ async def test_copying_works_on_secure_and_plain_origins(browser, serve, host):
     url = (await serve(Agent(ScriptedModel(answer)), auth=PUBLIC)).url
     mapped = await browser.browser_type.launch(
         executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"),
-        args=["--host-resolver-rules=MAP * 127.0.0.1", "--no-proxy-server"],
+        args=[
+            "--host-resolver-rules=MAP chat.test 127.0.0.1",
+            "--no-proxy-server",
+            "--disable-background-networking",
+        ],
     )
     async with mapped:
         chat = await ChatPage(await mapped.new_page()).open(url.replace("127.0.0.1", host))

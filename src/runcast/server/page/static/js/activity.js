@@ -60,4 +60,7 @@ export class Activity {
 
 const gist = (text) => h("span", { className: "gist" }, excerpt(text, 120));
 
-const field = (name, text) => [h("dt", {}, name), h("dd", {}, h("pre", {}, indented(text)))];
+const field = (name, text) => [
+  h("dt", {}, name),
+  h("dd", {}, h("pre", { tabIndex: 0 }, indented(text))),
+];

@@ -23,7 +23,7 @@ export function approvalCards(approvals, onDecided) {
       "div",
       { className: "approval", role: "group", ariaLabel: `Approval of ${toolName}`, tabIndex: -1 },
       h("p", {}, icon("shield"), h("span", {}, "Allow ", h("code", {}, toolName), " to run?")),
-      h("pre", {}, indented(toolInput)),
+      h("pre", { tabIndex: 0 }, indented(toolInput)),
       choices,
     );
   });

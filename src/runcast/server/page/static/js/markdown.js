@@ -69,11 +69,12 @@ function frameCode(pre) {
   }
   const copy = copyButton("Copy code", () => pre.textContent.replace(/\n$/, ""));
   const bar = h("div", { className: "bar" }, h("span", {}, language || "text"), copy);
+  pre.tabIndex = 0; // So that a keyboard can scroll it.
   wrap(pre, h("div", { className: "code" }, bar));
 }
 
 function frameTable(table) {
-  wrap(table, h("div", { className: "table" }));
+  wrap(table, h("div", { className: "table", tabIndex: 0 }));
 }
 
 function wrap(element, frame) {

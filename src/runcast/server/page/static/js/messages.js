@@ -2,9 +2,10 @@
 
 import { Activity } from "./activity.js";
 import { button, copyButton, h, icon, iconButton } from "./dom.js";
-import { duration, usage } from "./format.js";
+import { duration, excerpt, usage } from "./format.js";
 import { GrowingText } from "./growing-text.js";
 
+const MAX_SPOKEN = 2000;
 const STOPS = { shutdown: "Stopped: the server shut down", orphan: "Stopped: nobody was watching" };
 const FINISHES = { length: "Cut off at the length limit", content_filter: "Cut off by a filter" };
 
@@ -79,7 +80,7 @@ export class Answer {
   /** The finished answer, as a screen reader should hear it. */
   get spoken() {
     const parts = this.element.querySelectorAll(":scope > .markdown, .failure p, .ending .mark");
-    return Array.from(parts, (part) => part.textContent).join(" ");
+    return Array.from(parts, (part) => excerpt(part.textContent, MAX_SPOKEN)).join(" ");
   }
 }
 

@@ -101,6 +101,7 @@ export class Sidebar {
     if ((await ask({ title: "Delete chat?", text, action: "Delete", tone: "danger" })) === null)
       return;
     await this.#store.delete(id);
+    this.#requests++; // A listing that is on its way may still have the thread.
     this.#threads = this.#threads.filter((thread) => thread.id !== id);
     this.#show();
     byId("new-chat").focus();
