@@ -1,4 +1,4 @@
 export default {
-  // `npm run dev` reaches the Python server through the same origin, as the built app does.
-  server: { proxy: { "/agui": "http://127.0.0.1:8000" } },
+  // `npm run dev` reaches the Python server through the page's own origin, as the built app does.
+  server: { proxy: { "/agui": { target: "http://127.0.0.1:8000", changeOrigin: false } } },
 };

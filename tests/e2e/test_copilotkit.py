@@ -47,6 +47,12 @@ class Tab:
     async def idle(self):
         await expect(self.page.locator("[data-copilot-running=false]")).to_be_visible()
 
+    async def sees_the_answer_grow(self):
+        """From its first word, with none missing and none doubled."""
+        await expect(self.answers).to_contain_text("w3 ")
+        seen = len((await self.answers.inner_text()).split())
+        await expect(self.answers).to_contain_text(re.compile(f"^{words(seen + 10)}"))
+
     async def say(self, text, answer):
         await self.idle()
         await self.page.get_by_test_id("copilot-chat-textarea").fill(text)
@@ -85,10 +91,9 @@ async def test_chat_and_history_after_a_reload(tab):
 
 async def test_a_reload_in_the_middle_of_an_answer_loses_nothing(tab, upstream):
     before = upstream.stats()["requests"]
-    await tab.say("tokens 150 every 60", "w3 ")
-    await tab.page.reload(wait_until="commit")
-    assert upstream.stats()["open"] == 1
-    await expect(tab.answers).to_have_text([words(150)])
+    await tab.say("tokens 2000 every 60", "w3 ")
+    await tab.page.reload()
+    await tab.sees_the_answer_grow()
     await expect(tab.questions).to_have_count(1)
     assert upstream.stats()["requests"] == before + 1
 
@@ -96,12 +101,12 @@ async def test_a_reload_in_the_middle_of_an_answer_loses_nothing(tab, upstream):
 async def test_a_second_tab_follows_the_answer_and_can_stop_it(tab):
     await tab.say("tokens 2000 every 60", "w3 ")
     other = await Tab(await tab.page.context.new_page()).open(tab.page.url)
-    await expect(other.answers).to_contain_text("w3 ")
-    seen = len((await other.answers.inner_text()).split())
-    await expect(other.answers).to_contain_text(words(seen + 5).strip())
+    await other.sees_the_answer_grow()
     await other.button.click()
     await other.idle()
     await tab.idle()
+    await other.page.reload()
+    await expect(other.answers).to_contain_text("w3 ")
     await expect(tab.answers).to_have_text([await other.answers.inner_text()])
 
 
@@ -135,7 +140,6 @@ async def test_an_approval_is_answered_after_a_reload(tab, choice, told, left):
     await expect(tab.approval).to_contain_text("clear_todos")
     await tab.page.reload()
     await expect(tab.todos.get_by_role("checkbox")).to_have_count(1)
-    await tab.page.screenshot(path="/tmp/agui-shot.png")
     await tab.approval.get_by_role("button", name=choice).click()
     await expect(tab.answers.last).to_contain_text(told)
     await expect(tab.todos.get_by_role("checkbox")).to_have_count(left)

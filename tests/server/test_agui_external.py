@@ -338,6 +338,19 @@ async def test_the_text_of_an_exception_goes_to_no_client(serve):
     assert_closed(events)
 
 
+async def test_the_other_protocols_show_an_external_agent(serve):
+    client = await serve(Script(EVERY_TYPE).agent)
+    status, answer = await client.request("POST", "/api/v1/chat", json={"message": "hi"})
+    assert status == 200 and "Dug." in json.dumps(answer)
+    message = {"id": "u", "role": "user", "parts": [{"type": "text", "text": "hi"}]}
+    body = {"id": "t", "messages": [message]}
+    async with client.http.post(f"{client.url}/api/chat", json=body) as response:
+        lines = (await response.text()).split("\n")
+    parts = [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
+    assert "".join(p["delta"] for p in of_type(parts, "text-delta")) == "Looking.Dug.Done.Bye."
+    assert parts[-1]["type"] == "finish"
+
+
 async def test_ag_ui_events_can_be_published(serve):
     client = await serve(Script(HELLO).agent)
     before = copy.deepcopy(EVERY_TYPE)

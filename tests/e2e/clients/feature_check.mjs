@@ -221,6 +221,7 @@ await check("before 1.0: a binary part and an approval", async () => {
   await tab.say([{ type: "text", text: REFUND }, { type: "binary", mimeType: "image/png", data: "aGk=" }]);
   const reloaded = oldTab(tab.threadId);
   await reloaded.connect();
+  expectSame(reloaded.chat[0].content[1].type, "binary", "the part's type");
   await reloaded.agent.runAgent({ resume: answer(reloaded, { approved: true }) });
   expectSame(lastText(reloaded), "result: refunded 7", "answer");
 });

@@ -86,7 +86,7 @@ async def _whole_thread(call: Call, request: _Connect, legacy: bool) -> EventStr
 
 
 def stored_events(thread: Thread, legacy: bool = False) -> Iterator[encoder.Json]:
-    messages = encoded_messages(thread.messages)
+    messages = encoded_messages(thread.messages, legacy)
     return restore(thread.info.id, messages, thread.state, _standing(thread), legacy)
 
 

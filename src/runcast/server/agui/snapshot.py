@@ -49,14 +49,14 @@ def in_client_order(messages: Iterable[Message]) -> list[Message]:
     return [message for group in groups for message in group]
 
 
-def write_messages(messages: Iterable[Message]) -> Iterator[Json]:
+def write_messages(messages: Iterable[Message], legacy: bool = False) -> Iterator[Json]:
     for message in messages:
         base: Json = {"id": message.id, "role": message.role}
         match message:
             case UserMessage(str(text)) | SystemMessage(text):
                 yield {**base, "content": text}
             case UserMessage():
-                yield {**base, "content": [*map(_write_part, message.parts)]}
+                yield {**base, "content": [_write_part(part, legacy) for part in message.parts]}
             case AssistantMessage():
                 yield from _write_turn(message)
             case ToolMessage(call_id, output, status):
@@ -99,9 +99,12 @@ def _write_call(call: ToolCall) -> Json:
     return written
 
 
-def _write_part(part: str | Media) -> Json:
+def _write_part(part: str | Media, legacy: bool) -> Json:
     if isinstance(part, str):
         return {"type": "text", "text": part}
+    if legacy:
+        fields = present(data=part.data, url=part.url, filename=part.name)
+        return {"type": "binary", "mimeType": part.media_type, **fields}
     kind = part.media_type.partition("/")[0]
     source = {"type": "url" if part.url else "data", "value": part.url or part.data}
     return present(
@@ -111,11 +114,11 @@ def _write_part(part: str | Media) -> Json:
     )
 
 
-def encoded_messages(messages: Iterable[Message]) -> Iterator[bytes]:
+def encoded_messages(messages: Iterable[Message], legacy: bool) -> Iterator[bytes]:
     for message in in_client_order(messages):
-        encoded = [*map(msgspec.json.encode, write_messages([message]))]
+        encoded = [*map(msgspec.json.encode, write_messages([message], legacy))]
         if any(len(piece) > _MESSAGE_BYTES for piece in encoded):
-            encoded = [*map(msgspec.json.encode, write_messages([_abridged(message)]))]
+            encoded = [*map(msgspec.json.encode, write_messages([_abridged(message)], legacy))]
         yield from encoded
 
 

@@ -179,7 +179,7 @@ class Reader:
             if _decode_type(data).type not in REQUIRED:
                 return
             event = _decode_event(data)
-            if type(event.delta) is not str or event.metadata:
+            if event.metadata or not event.type.endswith(("_CONTENT", "_ARGS", "_CHUNK")):
                 check_nesting(msgspec.to_builtins(event))
         except (msgspec.DecodeError, UnicodeError, RecursionError, InvalidRequest) as error:
             raise breach(str(error)) from None
