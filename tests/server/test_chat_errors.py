@@ -43,6 +43,7 @@ async def test_a_failed_run_is_an_event_or_a_status(chat, agent, message, code, 
     assert (frames[-1]["event"], frames[-1]["data"]) == ("error", error)
     assert error == {"code": code, "message": error["message"], "retryable": retryable}
     assert "secret" not in error["message"]
+    assert ("api_key" in error["message"]) == (agent == "refused")
     stored = (await chat.history("streamed"))["messages"][-1]
     assert (stored["status"], stored["error"], stored["answer"]) == (
         "failed",

@@ -155,7 +155,11 @@ class Model:
             for header, value in self._headers.items()
             if re.search("auth|key|token|secret|cookie", header, re.I)
         ]
-        return publishable(error, self.name, [self._key or "", *credentials])
+        told = publishable(error, self.name, [self._key or "", *credentials])
+        if told.kind == "auth" and told.status is not None:
+            places = " or ".join((*self._settings.preset.key_variables, "api_key"))
+            told.args = (f"{told} (check {places})",)
+        return told
 
 
 def resolve_model(model: str | LanguageModel) -> LanguageModel:
