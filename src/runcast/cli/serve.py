@@ -69,6 +69,10 @@ def serve(**flags: Any) -> None:
         if flags["workers"] > 1 and str(app.host.store) == ":memory:":
             raise ConfigError("Workers cannot share a store in memory. Give --store a file.")
         listener = stack.enter_context(_listen(flags["host"], flags["port"]))
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            # Or a finished response that is never read would keep its socket for ever.
+            patience = min(int(app.options.send_timeout * 1000), 2**31 - 1)
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, patience)
         asyncio.run(_prepare(app.host, servers))
         address, port = listener.getsockname()[:2]
         click.echo(f"Runcast is at http://{f'[{address}]' if ':' in address else address}:{port}")

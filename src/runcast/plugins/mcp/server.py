@@ -100,7 +100,8 @@ class MCPServer(Plugin):
         self._approval = approval
         self._prefix = prefix
         self._retry_at = 0.0
-        self._new_session = lambda: Session(self, self._listed)
+        self._logged = ""
+        self._new_session = functools.partial(Session, self, self._listed)
         self._sessions: dict[Session, asyncio.AbstractEventLoop] = {}
 
     async def prepare(self, input: RunInput) -> None:
@@ -113,8 +114,8 @@ class MCPServer(Plugin):
         if session is not None:
             session.refresh_if_old()
             if self.listing is None:
-                patience = RETRY_SECONDS if self._retry_at else None
-                await asyncio.wait([session.ready], timeout=patience)
+                left = max(session.began + RETRY_SECONDS - time.monotonic(), 0)
+                await asyncio.wait([session.ready], timeout=left if self._retry_at else None)
         if self.listing is None:
             return [self._stand_in()]
         return [self.as_tool(remote) for remote in self.listing.values() if remote.for_model]
@@ -147,20 +148,24 @@ class MCPServer(Plugin):
         for session in self._sessions_here():
             if not session.ending:
                 return session
-        if (began := time.monotonic()) < self._retry_at:
+        if time.monotonic() < self._retry_at:
             return None
         session = self._new_session()
         self._sessions[session] = asyncio.get_running_loop()
-
-        def ended(task: "asyncio.Task[None]") -> None:
-            del self._sessions[session]
-            if not (session.connected or session.ending or task.cancelled()):
-                # The longer an attempt hangs, the rarer the next.
-                now = time.monotonic()
-                self._retry_at = now + max(RETRY_SECONDS, now - began)
-
-        session.task.add_done_callback(ended)
+        session.task.add_done_callback(lambda _: self._ended(session))
         return session
+
+    def _ended(self, session: "Session") -> None:
+        del self._sessions[session]
+        if session.closed or session.task.cancelled():
+            return
+        if session.connected or session.cause != self._logged:
+            log.warning("The MCP server %r is unavailable: %s", self.name, session.cause)
+        self._logged = session.cause
+        if not session.connected:
+            # The longer an attempt hangs, the rarer the next.
+            now = time.monotonic()
+            self._retry_at = now + max(RETRY_SECONDS, now - session.began)
 
     def _listed(self, tools: list[Json]) -> None:
         names = {tool["name"] for tool in tools}

@@ -44,8 +44,10 @@ class Session:
         self._stale = asyncio.Event()
         self._listed_at = math.inf
         self._requests = 0
-        self._cause = "it did not answer in time"
-        self._closed = False
+        self.cause = "it did not answer in time"
+        """Why it ended, for the log."""
+        self.closed = False
+        self.began = time.monotonic()
         self.ending = False
         """True once a connection that was made is no longer of use."""
         self.ready = asyncio.get_running_loop().create_future()
@@ -57,7 +59,7 @@ class Session:
         return self._client is not None
 
     async def close(self) -> None:
-        self.ending = self._closed = True
+        self.ending = self.closed = True
         self._scope.cancel()
         await asyncio.wait([self.task])
 
@@ -66,8 +68,7 @@ class Session:
             self._stale.set()
 
     async def _own(self) -> None:
-        server = self._server
-        self._scope.deadline = anyio.current_time() + server.connect_timeout
+        self._scope.deadline = anyio.current_time() + self._server.connect_timeout
         try:
             # Not `task.cancel`, which would also break off the package's care for the child.
             with self._scope:
@@ -78,13 +79,12 @@ class Session:
                         self.ready.set_result(None)
                         await self._keep_listed(client)
                     finally:
-                        self.ending = self.connected
+                        self.ending |= self.connected
         except Exception as error:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
-            self._cause = repr(error.__cause__ or error)
-        if not self._closed:
-            log.warning("The MCP server %r is unavailable: %s", server.name, self._cause)
+            cause = error.__cause__ or error
+            self.cause = f"{type(cause).__name__}: {cause}"
 
     def _new_client(self) -> Client:
         apps = [advertise(EXTENSION_ID, {"mimeTypes": [APP_MIME_TYPE]})]
@@ -127,7 +127,8 @@ class Session:
             with send, contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for message in messages:
                     await send.send(message)
-                self._cause, self.ending = "its process exited", self.connected
+                self.cause = "its process exited"
+                self.ending |= self.connected
                 self._stale.set()
 
         with send, receive:
@@ -187,7 +188,7 @@ class Session:
             answered = True
             return _as_json(result)
         except SessionNotFoundError:
-            self._cause, self.ending = "it forgot the session", True
+            self.cause, self.ending = "it forgot the session", True
             problem = "has restarted, and did not answer. Check before you call it again."
         except ConnectionClosedError as error:
             problem = "went away during the call. The outcome is unknown: it may have taken effect."
@@ -195,6 +196,9 @@ class Session:
                 problem = "is unavailable. The call was not made."
         except MCPError as error:
             problem = f"answered with an error: {error.error.message}"
+        except (ValueError, RuntimeError):
+            log.exception("A request to the MCP server %r failed", self._server.name)
+            problem = "gave no usable answer. The outcome is unknown."
         finally:
             self._requests -= 1
             if not answered:
