@@ -188,6 +188,23 @@ def test_a_plain_script_leaves_no_child_and_no_warning(peer):
     assert len(peer.pids) == 2 and not peer.alive
 
 
+def test_a_loop_that_ends_while_a_child_is_being_ended_still_ends_it(tmp_path):
+    # The child notes that its input was closed, which is the first step, and then stays.
+    closed = tmp_path / "closed"
+    stay = "import sys, time; sys.stdin.read(); open(sys.argv[1], 'w'); time.sleep(60)"
+    server = MCPServer("mute", command=sys.executable, args=["-c", stay, closed])
+    before = set(psutil.Process().children())
+
+    async def script():
+        work = [asyncio.create_task(server.list_tools())]
+        children = await until(lambda: set(psutil.Process().children()) - before)
+        work.append(asyncio.create_task(server.close()))
+        await until(lambda: closed.exists() or work[1].done())
+        return children
+
+    assert not any(child.is_running() for child in asyncio.run(script()))
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -29,6 +29,21 @@ _MAX_MESSAGE_BYTES = 16 << 20
 _LISTING_SECONDS = 30
 
 
+class _Owner(asyncio.Task[None]):
+    """A task that the end of its loop asks to stop, through `on_cancel`, and does not interrupt.
+
+    A plain cancel gets past anyio's shields, so it could strand a child that is being ended.
+    """
+
+    on_cancel: Callable[[], None]
+
+    def cancel(self, msg: object = None) -> bool:
+        if msg is not None or self.done():  # anyio's own cancels carry a message.
+            return super().cancel(msg)
+        self.get_loop().call_soon(self.on_cancel)  # The loop may be between two runs.
+        return True
+
+
 class Session:
     """The package's contexts must be left by the task that entered them, so one task owns them.
 
@@ -51,16 +66,20 @@ class Session:
         self.ending = False
         """True once a connection that was made is no longer of use."""
         self.ready = asyncio.get_running_loop().create_future()
-        self.task = asyncio.create_task(self._own(), name=f"MCP server {server.name}")
+        self.task = _Owner(self._own(), name=f"MCP server {server.name}")
+        self.task.on_cancel = self._begin_closing
         self.task.add_done_callback(lambda _: self.ready.cancel())
 
     @property
     def connected(self) -> bool:
         return self._client is not None
 
-    async def close(self) -> None:
+    def _begin_closing(self) -> None:
         self.ending = self.closed = True
         self._scope.cancel()
+
+    async def close(self) -> None:
+        self._begin_closing()
         await asyncio.wait([self.task])
 
     def refresh_if_old(self) -> None:
@@ -70,7 +89,6 @@ class Session:
     async def _own(self) -> None:
         self._scope.deadline = anyio.current_time() + self._server.connect_timeout
         try:
-            # Not `task.cancel`, which would also break off the package's care for the child.
             with self._scope:
                 async with self._new_client() as client:
                     try:
