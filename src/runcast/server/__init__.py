@@ -1,14 +1,14 @@
 """The ASGI app: one guard, one way to write a stream, and a module for each protocol."""
 
-from runcast.errors import missing_extra
+from typing import TYPE_CHECKING
 
-try:
-    import starlette  # noqa: F401
-except ImportError:
-    raise missing_extra("server", "The server") from None
-
-from runcast.server.agui import ExternalAgent, RemoteAgent
-from runcast.server.app import App, create_app
 from runcast.server.options import PUBLIC
+from runcast.server.without_extra import is_installed
+
+if TYPE_CHECKING or is_installed():
+    from runcast.server.agui import ExternalAgent, RemoteAgent
+    from runcast.server.app import App, create_app
+else:
+    from runcast.server.without_extra import __getattr__, create_app  # noqa: F401
 
 __all__ = ["PUBLIC", "App", "ExternalAgent", "RemoteAgent", "create_app"]
