@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import sqlite3
+import time
 
 import pytest
 
@@ -184,6 +185,18 @@ async def test_the_writer_outlives_an_unexpected_exception(make_host, caplog):
     assert "secret" in caplog.text
     await until(lambda: accepted(host))
     assert (await host.threads.get("t")).messages[1].text == "seen"
+
+
+async def test_a_lone_worker_that_is_frozen_in_mid_commit_keeps_its_runs(make_host):
+    async def freeze():
+        time.sleep(LEASE)
+        await asyncio.sleep(0.01)
+
+    host = await make_host()
+    puppet = await Puppet().start(host)
+    host.store.before[runs.append] = freeze
+    puppet.done.set()
+    assert (await puppet.end()).outcome.status == "completed"
 
 
 async def test_a_short_lock_only_stalls(make_host, locked):

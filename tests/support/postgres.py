@@ -58,8 +58,16 @@ class Postgres:
                 f"{statements[0]} TABLESPACE {{0}}",
             ]
         for statement in statements:
-            self._run("psql", "--no-psqlrc", self.url, "-c", statement.format(name, folder))
+            self._execute(statement.format(name, folder))
         return self.url.removesuffix("postgres") + name
+
+    def drop_database(self, url):
+        name = url.rpartition("/")[2]
+        self._execute(f"DROP DATABASE {name} WITH (FORCE)")
+        self._execute(f"DROP TABLESPACE IF EXISTS {name}")
+
+    def _execute(self, statement):
+        self._run("psql", "--no-psqlrc", self.url, "-c", statement)
 
     def _run(self, program, *arguments):
         done = subprocess.run(

@@ -55,8 +55,9 @@ class Registry(dict[str, Hosted]):
             for function in (transform, hosted.transform):
                 if function is not None:
                     check_function("transform", function)
-            if not all(isinstance(plugin, Plugin) for plugin in (*plugins, *hosted.plugins)):
-                raise ConfigError("plugins must be a list of Plugin objects.")
+            for given in (plugins, hosted.plugins):
+                if not (isinstance(given, Sequence) and all(isinstance(p, Plugin) for p in given)):
+                    raise ConfigError("plugins must be a list of Plugin objects.")
             description = hosted.description or getattr(hosted.agent, "description", "")
             self[agent_id] = replace(
                 hosted, description=description, plugins=(*plugins, *hosted.plugins)

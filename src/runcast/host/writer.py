@@ -122,7 +122,9 @@ class Writer:
             began, writing = self._loop.time(), len(self._unsealed)
             try:
                 batch, parts = self._in_flight = self._in_flight or self._collect()
-                held = await self._commit(batch)
+                if held := await self._commit(batch):
+                    self._in_flight = None
+                    self._publish(parts)
             except StoreError as error:
                 logger.error("The store is away; this worker's runs are lost: %r", error.__cause__)
                 await self._start_over(error)
@@ -135,8 +137,6 @@ class Writer:
                 logger.warning("This worker's lease ran out; any runs of its are lost.")
                 await self._start_over(None)
                 continue
-            self._in_flight = None
-            self._publish(parts)
             if batch.clears_journal and not self._checkpoint_due:
                 self._checkpointed.set()
             del batch, parts
@@ -155,7 +155,7 @@ class Writer:
         try:
             return self._batch(taken, checkpoint)
         except Exception:  # One run's unstorable event must not cost the others theirs.
-            storable = dict.fromkeys(self._unsealed, list[ev.Event]())
+            storable = {owned: list[ev.Event]() for owned in self._unsealed}
             storable |= {owned: _storable(owned, events) for owned, events in taken}
             return self._batch(storable.items(), checkpoint=True)
 
@@ -189,7 +189,7 @@ class Writer:
         """Keep trying for most of a lease. After that, other workers may take this one for dead."""
         error = StoreError("The store is not answering.")
         try:
-            async with asyncio.timeout(self._lease * 0.8):
+            async with asyncio.timeout_at(deadline := self._loop.time() + self._lease * 0.8):
                 while True:
                     try:
                         return await self._store.write_urgently(runs.append, batch)
@@ -197,6 +197,8 @@ class Writer:
                         error = failure
                         await asyncio.sleep(self._lease / 100)
         except TimeoutError:
+            if self._loop.time() > deadline + self._lease * 0.1:
+                return await self._commit(batch)  # This process was away, and not the store.
             raise error from error.__cause__
 
     def _publish(self, parts: list[_Part]) -> None:

@@ -62,7 +62,9 @@ class _DrainFirst:
             self._drain(0).add_done_callback(lambda _: self._pass_on(number))
 
     def _drain(self, grace: float | None) -> asyncio.Future[Any]:
-        self._draining.append(asyncio.gather(*(host.drain(grace) for host in self.hosts)))
+        drains = (host.drain(grace) for host in self.hosts)
+        # The loop can end first and cancel them, which is no error.
+        self._draining.append(asyncio.gather(*drains, return_exceptions=True))
         return self._draining[-1]
 
     def _pass_on(self, number: int) -> None:

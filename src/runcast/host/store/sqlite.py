@@ -65,7 +65,7 @@ class SQLiteStore(Store):
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(
-            self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
 
     async def close(self) -> None:
