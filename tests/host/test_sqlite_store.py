@@ -13,6 +13,8 @@ from runcast.errors import ConfigError
 from runcast.host.store import SQLiteStore, runs, schema
 from runcast.testing import CHECKS, check_store
 
+COUNTS = ("page_count", "freelist_count")
+
 
 def query(path, sql):
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
@@ -111,6 +113,7 @@ async def test_the_file_grows_only_by_its_messages(store_path):
             await (await host.open()).writer.checkpoint()
             while await host.store.write(runs.prune, -1000):
                 pass
-            sizes.append(query(store_path, "PRAGMA page_count")[0][0] * 4096)
-    assert sizes[0] > 1_000_000
-    assert sizes[-1] - sizes[0] < sizes[0] / 2  # Without pruning it would be five times as much.
+            [(pages,)], [(free,)] = (query(store_path, f"PRAGMA {n}") for n in COUNTS)
+            sizes.append((pages - free) * 4096)
+    assert free * 4096 > 500_000  # The events' room, which the next round reuses.
+    assert sizes[-1] - sizes[0] < 5 * 50_000
