@@ -47,8 +47,6 @@ class Session:
                 if call_id in relay.calls and call_id not in relay.answered:
                     self._resumed_calls[call_id] = self._resume[-1]
                     relay.hand_over(relay.calls[call_id])
-        if not input.stored:  # No thread knows what is open.
-            self._resume = [d.resume for d in input.decisions.values() if d.resume]
         asked = bool(input.messages) and input.messages[-1].role == "user"
         if input.decisions and not self._resume and (input.interrupts or not asked):
             self.outcome = self._still_waiting()
