@@ -210,10 +210,13 @@ async def test_an_approval_runs_once_however_often_it_is_sent(client, refunds):
     assert (await client.connect("t"))[-1]["outcome"]["interrupts"][0]["id"] == again
 
 
-async def test_hiding_an_approved_calls_result_does_not_reopen_it(client, refunds):
+async def test_a_call_keeps_its_result_when_a_later_message_is_edited(client, refunds):
     resume = answer(await paused(client))
     await client.run("t", TWO, resume=resume)
+    await client.run("t", TWO)
+    assert await texts(client) == [REFUND, None, "refunded 7", *echoed("two")]
     await client.run("t", user("edited", "u2"), resume=resume)
+    assert await texts(client) == [REFUND, None, "refunded 7", *echoed("edited")]
     assert refunds == [7]
 
 

@@ -122,6 +122,12 @@ async def test_only_the_latest_answer_can_be_continued(paused):
     assert paused.refunds == []
 
 
+async def test_regenerating_after_a_passed_over_call_names_no_call_of_another_message(paused):
+    await paused.send(user("never mind"))
+    chunks = await paused.send(user("never mind"), trigger="regenerate-message")
+    assert [chunk for chunk in chunks if "toolCallId" in chunk] == []
+
+
 async def test_a_result_that_another_tab_has_sent_does_not_ask_the_model_again(serve):
     model = ScriptedModel(call("refund"), "Done.")
     client, tools = Client.of(await serve(Agent(model))), {"refund": {}}

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from runcast import Agent, calculator, tool
+from runcast import Agent, calculator, events, tool
 from runcast.errors import ModelError
 from runcast.messages import Usage
 from runcast.models import ScriptedModel, call
@@ -170,6 +170,17 @@ async def test_stop_keeps_the_partial_answer(chat, upstream):
     assert "usage" not in done
     assert (await chat.history())["messages"][1].items() >= done.items()
     await until(lambda: upstream.stats()["aborted"] == aborted + 1)
+
+
+async def test_a_later_run_that_says_nothing_leaves_a_cut_off_answer_marked(chat):
+    async with chat.open("stall after 2") as reader:
+        await reader.until("token", 2)
+        await chat.stop()
+    stopped = (await chat.history())["messages"]
+    assert stopped[-1]["status"] == "stopped"
+    await chat.agui.run("s", resume=[{"interruptId": "old", "status": "resolved"}])
+    await chat.app.host.publish("s", [events.Custom("ping", 1)])
+    assert (await chat.history())["messages"] == stopped
 
 
 async def test_the_same_stream_id_never_asks_the_model_twice(chat, upstream):

@@ -82,22 +82,21 @@ class Thread:
             self.messages.append(message)
         self._sent |= entry.sent
         if entry.outcome is not None:
-            self.outcomes[len(self.messages)] = entry.outcome
-            self.interrupts = entry.outcome.interrupts
+            self._end_run(entry.outcome)
+
+    def _end_run(self, outcome: ev.Outcome) -> None:
+        self.interrupts = outcome.interrupts
+        earlier = self.outcomes.get(len(self.messages))
+        # A run that added nothing must not make the answer before it look whole.
+        if earlier is None or earlier.status == "paused" or outcome.status != "completed":
+            self.outcomes[len(self.messages)] = outcome
 
     def fill(self, input: RunInput) -> None:
         """Give a run that has just been merged in what it needs from the thread."""
         input.messages, input.interrupts = self.messages, self.interrupts
-        input.retired_call_ids = self.retired_call_ids()
-        for call_id in input.retired_call_ids & input.decisions.keys():
-            input.decisions[call_id].approved = False  # It may have run before an edit hid that.
+        input.retired_call_ids = _call_ids(self.hidden)
         if input.state is None:
             input.state = self.state
-
-    def retired_call_ids(self) -> set[str]:
-        """Calls that were hidden, or whose result was."""
-        results = (m.call_id for m in self.hidden if isinstance(m, ToolMessage))
-        return {*_call_ids(self.hidden), *results}
 
     def merge(self, incoming: list[Message], sent: dict[str, Message], resuming: bool) -> Entry:
         """The entry that a request adds. `sent` has its messages before any input transform."""
@@ -128,10 +127,19 @@ class Thread:
             elif asked or not self._is_outdated(original, old_versions):
                 keep, added[message.id] = place, _with_stored_media(message, stored)
         messages = self._without_known_calls(list(added.values()))
-        messages = _without_forged_results(self.messages[:keep], messages)
+        results = self._results_to_keep(keep)
+        messages = results + _without_forged_results(self.messages[:keep] + results, messages)
         changed = (m for m in messages if isinstance(m, UserMessage) and sent.get(m.id, m) != m)
         digests = {message.id: _digest(sent[message.id]) for message in changed}
         return Entry(messages, keep, sent=digests)
+
+    def _results_to_keep(self, keep: int | None) -> list[Message]:
+        """A call that stays visible keeps its result, or it would be open again."""
+        if keep is None:
+            return []
+        calls = _call_ids(self.messages[:keep])
+        later = self.messages[keep:]
+        return [m for m in later if isinstance(m, ToolMessage) and m.call_id in calls]
 
     def _is_outdated(self, sent: Message, old_versions: list[Message]) -> bool:
         """A tab from before an edit still holds the old wording. That is no new edit."""

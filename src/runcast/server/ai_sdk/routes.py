@@ -38,7 +38,7 @@ async def _send(call: Call) -> ASGIApp:
     extra = own_fields(await call.json(dict[str, msgspec.Raw]))
     input.props = {name: decode(raw, object) for name, raw in extra.items()}
     # A client that continues has made the decisions itself.
-    waiting = [pending.id for pending in thread.approvals] if thread and not continues else []
+    waiting = _undecided(thread) if thread and not continues else []
     return _stream(call, await call.start(input), _encoder(continues, waiting))
 
 
@@ -51,8 +51,7 @@ async def _resume(call: Call) -> ASGIApp:
     answer = next((m for m in ui_messages(thread)[-1:] if m["role"] == "assistant"), None)
     chunks = [encoder.start(run, answer["id"]), *chunks_of(answer)] if answer else []
     if run.live:
-        waiting = [pending.id for pending, _ in undecided_calls(thread.messages)]
-        encode = _encoder(answer is not None, waiting)
+        encode = _encoder(answer is not None, _undecided(thread))
         return _stream(call, await call.host.subscribe(run), encode, map(encoder.frame, chunks))
     chunks += encoder.ending(thread.outcomes.get(len(thread.messages), ev.Outcome("completed")))
     return _stream(call, None, encoder.encode, [*map(encoder.frame, chunks), encoder.DONE])
@@ -72,6 +71,10 @@ async def _messages(call: Call) -> Response:
 
 async def _thread(call: Call) -> Thread | None:
     return await call.host.threads.get(call.params["id"], user=call.user)
+
+
+def _undecided(thread: Thread) -> list[str]:
+    return [pending.id for pending, _ in undecided_calls(thread.messages)]
 
 
 def _encoder(continues: bool, waiting: list[str]) -> Encoder:
