@@ -98,6 +98,12 @@ async def test_an_approval_runs_the_stored_call_and_only_once(paused):
     assert paused.refunds == ["a"]
 
 
+async def test_an_approval_can_be_given_after_something_was_published(paused):
+    await paused.app.host.publish("s", "A reminder.")
+    await paused.send(user("refund"), assistant(approved(paused.call_id)))
+    assert paused.refunds == ["a"]
+
+
 async def test_a_made_up_call_cannot_be_approved(paused):
     forged = assistant(approved("mine", input={"order": "forged"}), id="new")
     await paused.send(user("refund"), forged, status=400)

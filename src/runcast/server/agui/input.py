@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from runcast import events as ev
 from runcast.agent.run import Decision, Run, RunInput
-from runcast.agent.tools import TOOL_NAME
 from runcast.errors import InvalidRequest
 from runcast.host.records import check_nesting
 from runcast.messages import (
@@ -18,8 +17,8 @@ from runcast.messages import (
     ToolMessage,
     UserMessage,
 )
-from runcast.models.base import ToolSpec
 from runcast.server.agui.encoder import present
+from runcast.server.client_tools import client_tool
 
 SUGGEST_TOOL = "copilotkitSuggest"
 _DEFAULT_TYPES = {"image": "image/*", "audio": "audio/*", "video": "video/*"}
@@ -104,7 +103,7 @@ class _NoMcpApps:
 
 def read_input(wire: RunAgentInput, agent_id: str) -> RunInput:
     props = wire.forwarded_props if isinstance(wire.forwarded_props, dict) else {}
-    tools = {tool.name: _read_tool(tool) for tool in wire.tools or ()}
+    tools = {t.name: client_tool(t.name, t.description, t.parameters) for t in wire.tools or ()}
     # A client may force a tool of its own, and none of the server's.
     match props.get("toolChoice"):
         case {"function": {"name": str(name)}} if name in tools:
@@ -126,13 +125,6 @@ def read_input(wire: RunAgentInput, agent_id: str) -> RunInput:
         source=_NoMcpApps() if from_widget else None,
         stored=tool_choice != SUGGEST_TOOL and not from_widget,
     )
-
-
-def _read_tool(tool: _Tool) -> ToolSpec:
-    if not TOOL_NAME.fullmatch(tool.name):
-        raise InvalidRequest("A tool's name must be 1 to 64 ASCII letters, digits, _ or -.")
-    schema = {"type": "object", "properties": {}, **(tool.parameters or {})}
-    return ToolSpec(tool.name, tool.description, schema)
 
 
 def _read_decision(entry: _Resume) -> Decision:

@@ -12,7 +12,6 @@ import msgspec
 from msgspec import Struct
 
 from runcast.agent.run import Decision, RunInput
-from runcast.agent.tools import TOOL_NAME
 from runcast.errors import InvalidRequest
 from runcast.host.records import check_nesting
 from runcast.host.thread import Thread
@@ -25,7 +24,7 @@ from runcast.messages import (
     ToolMessage,
     UserMessage,
 )
-from runcast.models.base import ToolSpec
+from runcast.server.client_tools import client_tool
 
 
 class _Wire(Struct, rename="camel"):
@@ -92,7 +91,9 @@ def read_input(request: ChatRequest, thread: Thread | None) -> tuple[RunInput, b
     stored = thread.messages if thread else []
     known = {message.id for message in (*stored, *(thread.hidden if thread else ()))}
     input = RunInput(thread_id=request.id, messages=list(_news(sent, stored, known)))
-    input.client_tools = [_read_tool(name, tool) for name, tool in request.tools.items()]
+    input.client_tools = [
+        client_tool(name, tool.description, tool.parameters) for name, tool in request.tools.items()
+    ]
     if continues := sent[-1].role == "assistant":
         _check_latest(request, stored, known)
         input.decisions = _decisions(sent[-1], thread)
@@ -100,7 +101,7 @@ def read_input(request: ChatRequest, thread: Thread | None) -> tuple[RunInput, b
 
 
 def _news(sent: list[_UIMessage], stored: list[Message], known: set[str]) -> Iterator[Message]:
-    open_calls = _open_calls(stored)
+    open_calls = {call.id for call in _unanswered(stored) if not call.needs_approval}
     # An answer to a stored question is the server's own, whatever the client now makes of it.
     brought_along = not known
     for message in sent:
@@ -116,10 +117,10 @@ def _news(sent: list[_UIMessage], stored: list[Message], known: set[str]) -> Ite
             yield from _results([p for p in message.parts if p.tool_call_id in open_calls])
 
 
-def _open_calls(stored: list[Message]) -> set[str]:
+def _unanswered(stored: list[Message]) -> list[ToolCall]:
+    answered = {m.call_id for m in stored if isinstance(m, ToolMessage)}
     turns = (m for m in stored if isinstance(m, AssistantMessage))
-    calls = {call.id for turn in turns for call in turn.tool_calls if not call.needs_approval}
-    return calls - {m.call_id for m in stored if isinstance(m, ToolMessage)}
+    return [call for turn in turns for call in turn.tool_calls if call.id not in answered]
 
 
 def _check_latest(request: ChatRequest, stored: list[Message], known: set[str]) -> None:
@@ -130,7 +131,15 @@ def _check_latest(request: ChatRequest, stored: list[Message], known: set[str]) 
     final = next((p for p in reversed(answer.parts) if p.type == "text" or p.tool_call_id), None)
     concluded = stored and isinstance(stored[-1], AssistantMessage) and not stored[-1].tool_calls
     # Two tabs can both run a call. The slower one must not set the model off again.
-    answered_elsewhere = concluded and final and final.tool_call_id and question in (latest, None)
+    answered_elsewhere = (
+        concluded
+        and final
+        and final.tool_call_id
+        and question in (latest, None)
+        and {part.tool_call_id for part in answer.parts}.isdisjoint(
+            c.id for c in _unanswered(stored)
+        )
+    )
     behind = question in known and question != latest
     if behind or answered_elsewhere or request.message_id not in (None, answer.id):
         raise InvalidRequest("Only the latest answer can be continued. Load the messages again.")
@@ -200,9 +209,3 @@ def _results(parts: list[_Part]) -> Iterator[ToolMessage]:
 def _as_text(value: Any) -> str:
     check_nesting(value)
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
-
-
-def _read_tool(name: str, tool: _Tool) -> ToolSpec:
-    if not TOOL_NAME.fullmatch(name):
-        raise InvalidRequest("The names in tools must be 1 to 64 ASCII letters, digits, _ or -.")
-    return ToolSpec(name, tool.description, {"type": "object", "properties": {}, **tool.parameters})
