@@ -55,7 +55,7 @@ class RunStarted(_Event, tag="run"):
 
 
 class TurnStarted(_Event, tag="turn"):
-    """The model is about to be called."""
+    """The model has begun to answer."""
 
     message_id: str
 

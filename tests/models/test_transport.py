@@ -92,7 +92,7 @@ async def test_connections_are_reused_and_keep_no_cookies(provider):
 
 
 async def test_a_late_end_of_body_still_frees_the_connection(provider, monkeypatch):
-    monkeypatch.setattr("runcast.models.transport.END_OF_BODY_WAIT", 60)
+    monkeypatch.setattr("runcast.models.pump.END_OF_BODY_WAIT", 60)
     seen = asyncio.Event()
 
     async def answer(writer):
@@ -130,7 +130,7 @@ async def test_a_stale_connection_is_not_an_error(provider):
 
 @pytest.mark.parametrize("body", [HELLO, HELLO.replace(sse(DONE), b"")])
 async def test_a_server_that_never_ends_a_whole_answer(provider, body, monkeypatch):
-    monkeypatch.setattr("runcast.models.transport.TRAILER_WAIT", 0.05)
+    monkeypatch.setattr("runcast.models.pump.TRAILER_WAIT", 0.05)
     provider.answers = [then_forever(STREAM_HEAD + chunk(body), b": ping\n\n")]
     turn = await generate(model(provider, timeouts=UNLIMITED))
     assert (turn.text, turn.ending) == ("hello", "stop")

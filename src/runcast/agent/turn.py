@@ -1,10 +1,12 @@
 """Turns one model call's deltas into events."""
 
+from collections.abc import Awaitable
+
 from runcast import events as ev
 from runcast.agent.middleware import TextTransform
 from runcast.agent.run import Run
 from runcast.messages import AssistantMessage, new_id
-from runcast.models.base import CallOpened, Delta, Reply, Thought
+from runcast.models.base import TAKEN, CallOpened, Delta, Reply, Thought
 
 
 class Turn:
@@ -16,10 +18,11 @@ class Turn:
         self._reasoning = False
         self._call_ids: dict[str, str] = {}
         self._taken_ids: set[str] | None = None
-        run.emit(ev.TurnStarted(message_id))
+        # It goes out with the first delta, since alone it would cost a commit.
+        self._opening: list[ev.Event] | None = [ev.TurnStarted(message_id)]
 
-    async def emit(self, deltas: list[Delta]) -> None:
-        events: list[ev.Event] = []
+    def emit(self, deltas: list[Delta]) -> Awaitable[None]:
+        events, self._opening = self._opening or [], None
         for delta in deltas:
             if isinstance(delta, str):
                 for transform in self._transforms:
@@ -42,11 +45,11 @@ class Turn:
         run = self._run
         if events:
             run.emit(*events)
-        if run.outlet.behind:
-            await run.outlet.flush()
+        return run.outlet.flush() if run.outlet.behind else TAKEN
 
     def end(self, reply: Reply) -> AssistantMessage:
         run, held = self._run, ""
+        run.emit(*self._opening or ())
         for transform in self._transforms:
             held = transform.feed(held) + transform.finish(bool(self._call_ids))
         if held:

@@ -1,6 +1,6 @@
 """The contract between the agent loop and any model."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator
 from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct
@@ -59,6 +59,15 @@ Delta = str | Thought | CallOpened | CallArguments
 
 Emit = Callable[[list[Delta]], Awaitable[None]]
 """Takes the deltas of one network read. It waits only while the consumer is behind."""
+
+
+class _Taken:
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
+TAKEN: Awaitable[None] = _Taken()
+"""What an `Emit` may return when there is nothing to wait for. It spares the caller an await."""
 
 
 class Reply(Struct):

@@ -1,4 +1,4 @@
-"""One HTTP exchange with a provider. This is the only module that knows aiohttp."""
+"""One HTTP exchange with a provider. Only this module and its pump know aiohttp."""
 
 import asyncio
 import ipaddress
@@ -6,8 +6,10 @@ import os
 import ssl
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from functools import partial
 from math import inf
 from time import monotonic
+from urllib.parse import quote
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -18,15 +20,11 @@ from runcast.errors import ConfigError, ModelError
 from runcast.models import failures
 from runcast.models.base import Emit, Reply
 from runcast.models.dialects.decoder import Decoder
+from runcast.models.pump import NETWORK_ERRORS, TRAILER_WAIT, Pump
 from runcast.models.settings import Timeouts
+from runcast.models.watchdog import Watchdog
 from runcast.version import __version__
 
-TRAILER_WAIT = 5.0
-"""Seconds to wait for usage after the finish reason, or for the body of an error."""
-END_OF_BODY_WAIT = 0.1
-"""Seconds to wait for the body's end after its terminator, so as to keep the connection."""
-
-_NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _HEADERS = {
     "Content-Type": "application/json",
     "Accept-Encoding": "identity",  # compression holds tokens back, and unpacks without bound
@@ -62,17 +60,18 @@ class Endpoint:
         response = None
         broken: ModelError | None = None
         deadline = asyncio.timeout(None)
-        watchdog = _Watchdog(deadline, self._timeouts)
+        watchdog = Watchdog(deadline, self._timeouts)
         try:
             async with deadline:
                 response = await self._post(path, body)
                 watchdog.heard = monotonic()
                 if 200 <= response.status < 300:
-                    await _pump(response.content, decoder, emit, watchdog)
+                    watchdog.on_tick = partial(_notice_severed, response)
+                    await Pump(response.content, decoder, emit, watchdog).run()
                 else:
                     watchdog.wind_down(TRAILER_WAIT)
                     broken = await _refusal(response, decoder)
-        except _NETWORK_ERRORS as error:  # TimeoutError is one
+        except NETWORK_ERRORS as error:  # TimeoutError is one
             if watchdog.heard == inf and not deadline.expired():
                 raise  # the consumer's own
             if response is not None and response.status >= 300:
@@ -98,7 +97,8 @@ class Endpoint:
     async def _post(self, path: str, body: bytes) -> aiohttp.ClientResponse:
         url = self._urls.get(path)
         if url is None:
-            url = self._base.with_path(self._base.path.rstrip("/") + path, keep_query=True)
+            whole = self._base.raw_path.rstrip("/") + quote(path)
+            url = self._base.with_path(whole, encoded=True, keep_query=True)
             self._urls[path] = url
         pool = _pools.get(asyncio.get_running_loop()) or await _Pool.open()
         try:
@@ -160,42 +160,11 @@ class _Body(aiohttp.payload.Payload):
         await writer.write(self._value)
 
 
-async def _pump(
-    content: aiohttp.StreamReader, decoder: Decoder, emit: Emit, watchdog: "_Watchdog"
-) -> None:
-    """The path of every token."""
-    read, feed = content.readany, decoder.feed
-    while True:
-        try:
-            data = await read()
-        except _NETWORK_ERRORS:
-            if deltas := feed(_unread(content)):
-                watchdog.heard = inf
-                await emit(deltas)
-                watchdog.heard = monotonic()
-            raise
-        if not data:
-            break
-        if deltas := feed(data):
-            watchdog.heard = inf  # waiting for the consumer is not the provider's silence
-            await emit(deltas)
-            watchdog.heard = watchdog.advanced = monotonic()
-        else:
-            watchdog.heard = monotonic()
-        if decoder.done:
-            break
-        if decoder.whole:
-            watchdog.wind_down(TRAILER_WAIT)
-    if decoder.whole and not content.is_eof():
-        watchdog.wind_down(END_OF_BODY_WAIT)
-        while await read():
-            pass
-
-
-def _unread(content: aiohttp.StreamReader) -> bytes:
-    """aiohttp reports a broken connection ahead of the bytes that arrived before it broke."""
-    content.set_exception(None)  # type: ignore[arg-type]
-    return content.read_nowait()
+def _notice_severed(response: aiohttp.ClientResponse) -> None:
+    """After a malformed chunk, aiohttp closes the socket and does not tell the body's reader."""
+    connection = response.connection
+    if connection is not None and connection.transport is None and not response.content.is_eof():
+        response.content.set_exception(aiohttp.ClientPayloadError())
 
 
 async def _refusal(response: aiohttp.ClientResponse, decoder: Decoder) -> ModelError:
@@ -204,48 +173,6 @@ async def _refusal(response: aiohttp.ClientResponse, decoder: Decoder) -> ModelE
     except asyncio.IncompleteReadError as short:
         body = short.partial
     return failures.from_response(response.status, response.headers, body, decoder.preset)
-
-
-class _Watchdog:
-    """One timer a request. Reads only note the time; the timer looks at it when it fires."""
-
-    def __init__(self, deadline: asyncio.Timeout, timeouts: Timeouts) -> None:
-        self.heard = self.advanced = self._started = monotonic()
-        self.verdict = ""
-        self._deadline = deadline
-        self._silence = timeouts.silence or inf
-        self._progress = timeouts.progress or inf
-        self._total = timeouts.total or inf
-        self._arm(min(self._silence, self._progress, self._total))
-
-    def wind_down(self, seconds: float) -> None:
-        """From now on, allow only `seconds` without output, whatever else keeps arriving."""
-        if seconds < self._progress and not self.verdict:
-            self._progress, self.advanced = seconds, monotonic()
-            self._timer.cancel()
-            self._arm(min(seconds, self._silence, self._total))
-
-    def cancel(self) -> None:
-        self._timer.cancel()
-
-    def _arm(self, seconds: float) -> None:
-        self._timer = asyncio.get_running_loop().call_later(min(seconds, 3600), self._check)
-
-    def _check(self) -> None:
-        now = monotonic()
-        heard, advanced = (now, now) if self.heard == inf else (self.heard, self.advanced)
-        due, verdict = min(
-            (heard + self._silence, f"the provider sent nothing for {self._silence:g} s"),
-            (advanced + self._progress, f"the provider gave no output for {self._progress:g} s"),
-            (self._started + self._total, f"the answer took more than {self._total:g} s"),
-        )
-        if due > now:
-            self._arm(due - now)
-        elif self.heard == inf:
-            self._arm(0.05)  # cutting into `emit` could leave the consumer half done
-        else:
-            self.verdict = verdict
-            self._deadline.reschedule(0)
 
 
 class _Pool:
