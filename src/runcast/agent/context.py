@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from runcast import events as ev
-from runcast.agent.state import json_copy
+from runcast.agent.state import checked
 from runcast.messages import new_id
 
 if TYPE_CHECKING:
@@ -52,11 +52,11 @@ class Context:
 
     def progress(self, data: Any) -> None:
         """Tell subscribers how this call is going, as any JSON value."""
-        self._on_loop(self._run.emit, ev.ToolProgress(self.call_id, json_copy(data)))
+        self._on_loop(self._run.emit, checked(ev.ToolProgress(self.call_id, data)))
 
     def activity(self, kind: str, content: dict[str, Any], id: str | None = None) -> None:
         """Show structured output that stays in the thread. The same `id` again replaces it."""
-        self._on_loop(self._run.emit, ev.Activity(id or new_id(), kind, json_copy(content)))
+        self._on_loop(self._run.emit, checked(ev.Activity(id or new_id(), kind, content)))
 
     def _on_loop(self, function: Callable[..., None], *arguments: Any) -> None:
         if self.stopped:

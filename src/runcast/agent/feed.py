@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from runcast import events as ev
@@ -42,7 +42,7 @@ class DirectFeed:
         self.run = Run(input, self, clock)
         self.run.start(source, started)
 
-    def put(self, events: list[ev.Event]) -> None:
+    def put(self, events: Sequence[ev.Event]) -> None:
         self._unread += events
         self.behind = len(self._unread) >= MAX_UNREAD_EVENTS
         self._filled.set()

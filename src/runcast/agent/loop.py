@@ -38,8 +38,9 @@ async def run_loop(agent: "Agent", run: Run) -> ev.Outcome:
     if waiting := await calls.settle_approvals():
         return _pause(run, waiting, [])
     history = run.history
-    if run.input.decisions and history and isinstance(history[-1], AssistantMessage):
-        return ev.Outcome("completed")  # Another tab has made these decisions and had the answer.
+    answering = run.input.decisions or run.input.brings_results
+    if answering and history and isinstance(history[-1], AssistantMessage):
+        return ev.Outcome("completed")  # Another tab answered first, and the model has replied.
 
     instructions = await _instructions(agent, run, context)
     tool_choice, message_id = run.input.tool_choice, run.started.message_id

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
@@ -20,6 +20,7 @@ from runcast.models.base import ToolSpec
 log = logging.getLogger("runcast")
 
 MAX_OUTPUT_BYTES = 32 << 20
+_UNEXPECTED = ev.Failure("internal_error", "The run failed unexpectedly.")
 
 
 class Decision(Struct):
@@ -62,6 +63,8 @@ class RunInput(Struct, kw_only=True):
     """False for a run that belongs to no thread, and ends when its reader leaves."""
     retired_call_ids: set[str] = set()
     """Calls that an edit hid. No new call takes their ids, so no old approval can match one."""
+    brings_results: bool = False
+    """Whether the request ended in the result of a client's tool. The host sets this."""
     interrupts: list[dict[str, Any]] = []
     """What an external agent left open in the thread. The host sets this."""
 
@@ -80,7 +83,7 @@ class Outlet(Protocol):
 
     behind: bool
 
-    def put(self, events: list[ev.Event]) -> None: ...
+    def put(self, events: Sequence[ev.Event]) -> None: ...
 
     async def flush(self) -> None:
         """Wait until all that was put is delivered, or committed."""
@@ -119,7 +122,7 @@ class Run:
         if self.ended is not None or not events:
             return
         self.transcript.add(events, int(self.clock() * 1000))
-        self.outlet.put([*events])
+        self.outlet.put(events)
         for listener in self.input.listeners:
             for event in events:
                 listener(self, event)
@@ -154,7 +157,7 @@ class Run:
             failure = ev.Failure(error.code, str(error), error.retryable)
         else:
             log.error("Run %r failed", self.input.run_id, exc_info=error)
-            failure = ev.Failure("internal_error", "The run failed unexpectedly.")
+            failure = _UNEXPECTED
         self.end(ev.Outcome("failed", error=failure))
 
     def end(self, outcome: ev.Outcome) -> None:
@@ -165,7 +168,11 @@ class Run:
         now = int(self.clock() * 1000)
         outcome.model = outcome.model or self.model
         outcome.duration_ms = max(now - self.started.at, 0)
-        closing, self.ended = self.transcript.close(outcome, now)
+        try:
+            closing, self.ended = self.transcript.close(outcome, now)
+        except Exception:  # Whatever a source has emitted, the run must end.
+            log.exception("Run %r cannot be closed", self.input.run_id)
+            closing, self.ended = [], ev.RunEnded(ev.Outcome("failed", error=_UNEXPECTED), at=now)
         self.outlet.put([*closing, self.ended])
 
     def _task_done(self, task: "asyncio.Task[ev.Outcome]") -> None:
@@ -173,5 +180,7 @@ class Run:
             self.stop("shutdown")
         elif (error := task.exception()) is not None:
             self.fail(error)
+        elif isinstance(outcome := task.result(), ev.Outcome):
+            self.end(outcome)
         else:
-            self.end(task.result())
+            self.fail(TypeError(f"drive must return an Outcome, not {type(outcome).__name__}"))

@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from runcast import events as ev
+
 
 def _plain(value: Any) -> Any:
     if hasattr(value, "model_dump"):
@@ -21,6 +23,12 @@ to_json = msgspec.json.Encoder(enc_hook=_plain).encode
 def json_copy(value: Any) -> Any:
     """A deep copy as plain JSON. It holds the GIL, so other threads cannot tear it."""
     return msgspec.json.decode(to_json(value))
+
+
+def checked(event: ev.Event) -> ev.Event:
+    """A copy of an application's event. A wrong type fails now, and not when it is read."""
+    copy: ev.Event = msgspec.json.decode(to_json(event), type=ev.Event)
+    return copy
 
 
 def diff(old: Any, new: Any, path: str = "") -> Iterator[dict[str, Any]]:

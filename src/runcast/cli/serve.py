@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -91,13 +92,23 @@ def serve(**flags: Any) -> None:
             timeout_graceful_shutdown=2,  # By then every stream is ended; some are not read.
         )
         if flags["workers"] == 1:
+            _collect_less_often()
             uvicorn.Server(config).run([listener])
         else:
             Multiprocess(config, sockets=[listener]).run()
 
 
 def worker_app() -> "App":
-    return _build(json.loads(os.environ[_FLAGS_VARIABLE]))[0]
+    app, _ = _build(json.loads(os.environ[_FLAGS_VARIABLE]))
+    _collect_less_often()
+    return app
+
+
+def _collect_less_often() -> None:
+    """A full collection walks every imported module, and all streams stutter while it does."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def _build(flags: Flags) -> tuple["App", list["MCPServer"]]:

@@ -60,6 +60,7 @@ class Host:
         if self._life is None or self._life.done() or self._life.get_loop().is_closed():
             self._worker = Worker(self.store, self.options, self._began, self._finished)
             self._worker.draining = self._worker.drained = self.draining
+            self._process = os.getpid()
             self._life, self._opened = lifecycle.begin(self._worker)
         elif self._life.get_loop() is not loop:
             raise ConfigError("This host is open on another event loop. Give each loop its own.")
@@ -121,6 +122,8 @@ class Host:
             return await self.start(input)
 
         life = self._life
+        if life and not life.done() and self._process != os.getpid():
+            raise ConfigError("This host was open before a fork. Build one in each process.")
         return Stream(start, life.get_loop() if life and not life.done() else None)
 
     async def run(
@@ -148,6 +151,9 @@ class Host:
 
         async def start() -> Feed:
             worker, key = await self.open(), ThreadKey.of(thread_id, user)
+            # The thread stays with its agent, to which any open approvals will go.
+            if agent is None and (latest := await self.find_run(thread_id, user=user)):
+                input.agent_id = latest.agent_id
             while (ref := await worker.start(key, source, input, {}, None)).id != input.run_id:
                 await worker.wait_for_end(ref, self.options.lease)
             return await worker.subscribe(ref)

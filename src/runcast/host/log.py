@@ -30,6 +30,7 @@ class Log:
         self.recent: list[ev.Event] = []
         self.before_recent = sealed
         self._store = store
+        self._create_future = asyncio.get_running_loop().create_future
         self._segments: list[Segment] = []
         self._cache_room = cache_bytes
 
@@ -69,14 +70,12 @@ class Log:
         self.waiters.clear()
 
     def changed(self) -> asyncio.Future[None]:
-        # One future each: cancelling a shared one would cancel all who wait on it.
-        waiter = asyncio.get_running_loop().create_future()
+        """A future of the caller's own: cancelling a shared one would cancel all who wait on it."""
+        if self.waiters and self.waiters[-1].done():  # Given up: these would pile up.
+            self.waiters = [waiter for waiter in self.waiters if not waiter.done()]
+        waiter: asyncio.Future[None] = self._create_future()
         self.waiters.append(waiter)
         return waiter
-
-    def forget_cancelled(self) -> None:
-        """A silent run wakes nobody, so the waiters of readers who gave up would pile up."""
-        self.waiters[:] = [waiter for waiter in self.waiters if not waiter.done()]
 
     async def read_older(self, after: int, fetched: list[Segment]) -> list[ev.Event]:
         """Events before `recent`. `fetched` is the reader's own few segments from the store."""
@@ -91,7 +90,7 @@ class Log:
 
     def read_recent(self, after: int) -> list[ev.Event]:
         start = after - self.before_recent
-        return self.recent[start : start + SEGMENT_EVENTS]
+        return self.recent[start : start + SEGMENT_EVENTS] if start >= 0 else []
 
 
 def _segment_after(segments: list[Segment], after: int) -> Segment | None:

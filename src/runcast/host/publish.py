@@ -5,6 +5,7 @@ from collections.abc import AsyncIterable, Iterable
 from runcast import events as ev
 from runcast.agent.history import open_approvals
 from runcast.agent.run import Run
+from runcast.agent.state import checked
 
 Content = str | Iterable[ev.Event] | AsyncIterable[ev.Event]
 
@@ -36,6 +37,6 @@ async def _emit(run: Run, event: ev.Event) -> None:
             f"{type(event).__name__} is not an event that can be published. "
             "For AG-UI events, publish an ExternalAgent."
         )
-    run.emit(event)
+    run.emit(checked(event))
     if run.outlet.behind:
         await run.outlet.flush()

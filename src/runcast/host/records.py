@@ -16,7 +16,22 @@ MAX_NESTING = 100
 TOO_DEEP = f"JSON is nested more than {MAX_NESTING} levels deep."
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 
-decode_events = msgspec.json.Decoder(list[ev.Event]).decode
+_decode_events = msgspec.json.Decoder(list[ev.Event]).decode
+
+
+def decode_events(data: bytes | msgspec.Raw) -> list[ev.Event]:
+    """An event that this release cannot read keeps its number, so the others stay readable."""
+    try:
+        return _decode_events(data)
+    except msgspec.ValidationError:
+        return [*map(_decode_event, msgspec.json.decode(data, type=list[msgspec.Raw]))]
+
+
+def _decode_event(data: msgspec.Raw) -> ev.Event:
+    try:
+        return _decode_events(b"[%b]" % bytes(data))[0]
+    except msgspec.ValidationError:
+        return ev.Custom("unreadable", None)
 
 
 def check_id(what: str, value: str) -> None:

@@ -1,6 +1,5 @@
 """One reader of one run: a cursor, and nothing that grows."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 
 from runcast import events as ev
@@ -38,33 +37,16 @@ class Subscription:
 
     async def read(self) -> list[ev.Event]:
         """The next committed events, for replay and live reading alike."""
-        log = self._log
-        try:
-            while self.position >= log.committed:
-                if log.broken is not None:
-                    raise log.broken.with_traceback(None)
-                if log.ended:
-                    raise ReplayUnavailable("The cursor is past the end of the run.")
-                await log.changed()
-            if self.position >= log.before_recent:
-                events = log.read_recent(self.position)
-            else:
-                events = await log.read_older(self.position, self._fetched)
-        except asyncio.CancelledError:
-            log.forget_cancelled()
-            raise
-        except RuncastError as error:
-            self.ended = True
-            failure = ev.Failure(error.code, str(error), error.retryable)
-            return [ev.RunEnded(ev.Outcome("failed", error=failure))]
-        self.position += len(events)
-        self.ended = type(events[-1]) is ev.RunEnded
-        return events
+        while self._caught_up():
+            await self._log.changed()
+        return self._advance(self._log.read_recent(self.position)) or await self._read_older()
 
     async def frames(self, encode: Encoder) -> bytes:
-        """The next events, encoded once for all the subscribers who keep up."""
+        """What `read` gives, encoded once for all the subscribers who keep up."""
         log, after = self._log, self.position
-        events = await self.read()
+        while self._caught_up():  # Not a call to `read`: every token would pay for the coroutine.
+            await log.changed()
+        events = self._advance(log.read_recent(after)) or await self._read_older()
         if log.subscribers == 1 or self.position == after:
             return encode(self.ref, after, events)
         shared = log.shared_frames.get(encode)
@@ -72,6 +54,29 @@ class Subscription:
             shared = (after, self.position, encode(self.ref, after, events))
             log.shared_frames[encode] = shared
         return shared[2]
+
+    def _caught_up(self) -> bool:
+        log = self._log
+        return self.position >= log.committed and not log.ended and log.broken is None
+
+    def _advance(self, events: list[ev.Event]) -> list[ev.Event]:
+        if events:
+            self.position += len(events)
+            self.ended = type(events[-1]) is ev.RunEnded
+        return events
+
+    async def _read_older(self) -> list[ev.Event]:
+        """Events that have left memory, or else an end that says why there are none."""
+        log = self._log
+        error = log.broken or ReplayUnavailable("The cursor is past the end of the run.")
+        if self.position < log.committed:
+            try:
+                return self._advance(await log.read_older(self.position, self._fetched))
+            except RuncastError as failure:
+                error = failure
+        self.ended = True
+        told = ev.Failure(error.code, str(error), error.retryable)
+        return [ev.RunEnded(ev.Outcome("failed", error=told))]
 
     async def stop(self, reason: str) -> None:
         await self._stop(self.ref, reason)

@@ -93,6 +93,7 @@ class Thread:
 
     def fill(self, input: RunInput) -> None:
         """Give a run that has just been merged in what it needs from the thread."""
+        input.brings_results = any(isinstance(m, ToolMessage) for m in input.messages[-1:])
         input.messages, input.interrupts = self.messages, self.interrupts
         input.retired_call_ids = _call_ids(self.hidden)
         if input.state is None:

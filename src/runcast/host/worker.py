@@ -245,8 +245,6 @@ class Worker:
                         return
                 while (await self.store.read(runs.extent, ref.key))[1]:
                     await asyncio.sleep(0.02)
-        if owned:
-            owned.log.forget_cancelled()
 
     def runs(self) -> dict[Run, RunRef]:
         return {owned.run: owned.log.run for owned in self.owned.values()} | self.unstored

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
@@ -23,8 +23,8 @@ SEAL_AT_EVENTS = 256
 # A commit costs the same for one token as for fifty. With few runs writing, each commit goes at
 # once; with more, commits are spaced, by this much for each run and up to a ceiling.
 QUIET_RUNS = 20
-GAP_PER_RUN = 0.00005
-MAX_GAP = 0.008
+GAP_PER_RUN = 0.00007
+MAX_GAP = 0.01
 
 
 class OwnedRun:
@@ -42,7 +42,7 @@ class OwnedRun:
         self._writer = writer
         self._put = log.committed
 
-    def put(self, events: list[ev.Event]) -> None:
+    def put(self, events: Sequence[ev.Event]) -> None:
         if self.disowned:
             return
         if not self.pending:

@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import dataclasses
-import logging
 from typing import Any, Self
 
 from starlette.responses import Response
@@ -19,8 +18,6 @@ from runcast.server.metrics import Metrics
 from runcast.server.options import ServerOptions
 from runcast.server.routing import Protocol, Route, find, segments_of, split
 from runcast.server.shutdown import drain_on_signals
-
-logger = logging.getLogger("runcast")
 
 
 def create_app(agents: Agents | Host, **options: Any) -> "App":
@@ -69,7 +66,7 @@ class App:
             drain_on_signals(self.host)
         if scope["type"] == "lifespan":
             return await self._lifespan(receive, send)
-        headers = {name.decode("latin-1"): v.decode("latin-1") for name, v in scope["headers"]}
+        headers = {k.decode("latin-1").lower(): v.decode("latin-1") for k, v in scope["headers"]}
         call = Call(self.host, self.options, scope, receive, headers)
         segments = segments_of(scope)
         prefix, protocol = next(m for m in self._mounts if segments[: len(m[0])] == m[0])
@@ -113,11 +110,7 @@ async def _health(call: Call) -> Response:
 
 def _error_response(error: Exception, protocol: Protocol, scope: Scope) -> ASGIApp:
     told = HttpError.of(error)
-    if told is None:
-        logger.error("A request to %r failed", scope["path"], exc_info=error)
-        told = HttpError(500, "internal_error", "The server failed. Its log has the details.")
-    if scope["type"] == "websocket" and "websocket.http.response" not in scope.get(
-        "extensions", {}
-    ):
+    can_deny = "websocket.http.response" in (scope.get("extensions") or {})
+    if scope["type"] == "websocket" and not can_deny:
         return WebSocketClose(1008)
     return json_response(protocol.error_body(told), told.status, told.headers)

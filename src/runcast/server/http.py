@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import functools
+import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from runcast.host.subscription import AnySubscription
 from runcast.messages import SystemMessage
 from runcast.server.options import PUBLIC, ServerOptions
 
+logger = logging.getLogger("runcast")
 T = TypeVar("T")
 
 _STATUS_OF_CODE = {
@@ -44,12 +46,13 @@ class HttpError(RuncastError):
         self.headers = dict(headers or {})
 
     @classmethod
-    def of(cls, error: Exception) -> "HttpError | None":
-        """What a client may be told about an error. None if it is only for the log."""
+    def of(cls, error: Exception) -> "HttpError":
+        """What a client may be told about an error. An unexpected one goes to the log instead."""
         if isinstance(error, HttpError):
             return error
         if not isinstance(error, RuncastError) or error.code not in _STATUS_OF_CODE:
-            return None
+            logger.error("A request failed", exc_info=error)
+            return cls(500, "internal_error", "The server failed. Its log has the details.")
         status = _STATUS_OF_CODE[error.code]
         told = cls(status, error.code, str(error), {"retry-after": "1"} if status == 503 else None)
         told.retryable = error.retryable

@@ -1,6 +1,7 @@
 """The server's options, checked when the app is built."""
 
 import enum
+import functools
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ def is_loopback(host: str | None) -> bool:
     return bool(host and _LOOPBACK.fullmatch(host))
 
 
+@functools.lru_cache(maxsize=16)
 def is_loopback_url(url: str) -> bool:
     try:
         return is_loopback(urlsplit(url).hostname)

@@ -10,12 +10,23 @@ from runcast.host.log import Encoder
 from runcast.host.subscription import AnySubscription
 from runcast.server.options import ServerOptions
 
+_SLICE_BYTES = 64 << 10
 _HEADERS = (
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache, no-transform"),
     (b"x-accel-buffering", b"no"),
 )
 _open_streams: set["EventStream"] = set()
+
+
+def abort_connection(receive: Receive) -> None:
+    """Drop a client that does not read.
+
+    ASGI cannot abort a connection, and a plain close waits for the unread bytes for ever.
+    uvicorn's `receive` leads to the transport, unless a middleware has wrapped it.
+    """
+    with contextlib.suppress(AttributeError):
+        receive.__self__.transport.abort()  # type: ignore[attr-defined]
 
 
 def hang_up_all() -> None:
@@ -69,28 +80,32 @@ class EventStream:
                 self._subscription.release()
 
     async def _write(self) -> None:
-        send, subscription, encode, time = (
-            self._send,
-            self._subscription,
-            self._encode,
-            self._loop.time,
-        )
+        send, subscription, encode = self._send, self._subscription, self._encode
         self._sending = True
         await send({"type": "http.response.start", "status": 200, "headers": self._headers})
         for body in self._opening:
-            await send({"type": "http.response.body", "body": body, "more_body": True})
-            self._sent_at = time()
-            await asyncio.sleep(0)  # A long thread must not hold up other streams.
+            await self._send_in_slices(body)
         body = b""
         while subscription is not None and not subscription.ended:
             self._sending = False
             body = await subscription.frames(encode)
             if body:
-                self._sending, self._sent_at = True, time()
-                if not subscription.ended:
+                self._sending, self._sent_at = True, self._loop.time()
+                if len(body) > _SLICE_BYTES:
+                    await self._send_in_slices(body)
+                    body = b""
+                elif not subscription.ended:
                     await send({"type": "http.response.body", "body": body, "more_body": True})
         self._sending = True
         await send({"type": "http.response.body", "body": body, "more_body": False})
+
+    async def _send_in_slices(self, body: bytes) -> None:
+        """So that the server buffers little for a slow client, and other streams get their turn."""
+        for start in range(0, len(body), _SLICE_BYTES):
+            piece = body[start : start + _SLICE_BYTES]
+            await self._send({"type": "http.response.body", "body": piece, "more_body": True})
+            self._sent_at = self._loop.time()
+            await asyncio.sleep(0)
 
     async def _watch(self, receive: Receive) -> None:
         """`send` may go on succeeding after the client has left."""
@@ -103,14 +118,8 @@ class EventStream:
             self._deadline.reschedule(0)
 
     def hang_up(self) -> None:
-        """Drop a client that does not read.
-
-        ASGI cannot abort a connection, and a plain close waits for the unread bytes for ever.
-        uvicorn's `receive` leads to the transport, unless a middleware has wrapped it.
-        """
         self._give_up()
-        with contextlib.suppress(AttributeError):
-            self._receive.__self__.transport.abort()  # type: ignore[attr-defined]
+        abort_connection(self._receive)
 
     def _check_silence(self) -> None:
         """One lazy timer serves heartbeats and stalled readers, so a token re-arms nothing."""

@@ -19,20 +19,27 @@ except ImportError:
 
 TIMEOUT_SECONDS = 5
 
-# A worker that is paused inside a transaction must not keep its locks.
-_IDLE_LIMIT = f"SET LOCAL idle_in_transaction_session_timeout = {TIMEOUT_SECONDS * 1000}"
-_BEGIN_WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_IDLE_LIMIT}"
-_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_IDLE_LIMIT}"
+# A worker that is paused inside a transaction must not keep its locks, and one that has given up
+# waiting for a lock must not leave its backend in the queue.
+_LIMITS = "; ".join(
+    f"SET LOCAL {name}_timeout = {TIMEOUT_SECONDS * 1000}"
+    for name in ("idle_in_transaction_session", "statement")
+)
+_BEGIN_WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_LIMITS}"
+_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_LIMITS}"
 _MIGRATION_LOCK = int.from_bytes(b"runcast")
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
 
 class PostgresStore(Store):
-    def __init__(self, url: str, connections: int = 10) -> None:
+    """`options` go to `asyncpg.create_pool`."""
+
+    def __init__(self, url: str, connections: int = 10, **options: Any) -> None:
         if connections < 2:
             raise ConfigError("connections must be at least 2: the writer keeps one to itself.")
         self._url = url
         self._connections = connections
+        self._options = {"timeout": TIMEOUT_SECONDS, **options}
         self._open_pools: list[asyncpg.Pool] = []
 
     def __str__(self) -> str:
@@ -44,8 +51,10 @@ class PostgresStore(Store):
             self._pool = await self._make_pool(self._connections - 1)
             self._reserved = await self._make_pool(1)
             await _transact(self._reserved, _BEGIN_WRITE, _migrate_alone, (), timeout=None)
-        except BaseException:
+        except BaseException as error:
             await self.close()
+            if isinstance(cause := error.__cause__, asyncpg.SyntaxOrAccessError):
+                raise ConfigError(f"PostgreSQL refuses the store's settings: {cause}") from cause
             raise
 
     async def _make_pool(self, size: int) -> "asyncpg.Pool":
@@ -54,9 +63,9 @@ class PostgresStore(Store):
 
         try:
             pool = await asyncpg.create_pool(
-                self._url, min_size=1, max_size=size, timeout=TIMEOUT_SECONDS, reset=keep_session
+                self._url, min_size=1, max_size=size, reset=keep_session, **self._options
             )
-        except ValueError:
+        except (ValueError, OverflowError):
             raise ConfigError("The store's URL is not postgresql://USER:PASS@HOST/NAME.") from None
         except _FAILURES as error:
             raise StoreError("Cannot connect to PostgreSQL. Check the store's URL.") from error
@@ -114,6 +123,7 @@ async def _transact(
 
 
 async def _migrate_alone(tx: Transaction) -> None:
+    await tx.rows("SET LOCAL statement_timeout = 0")
     await tx.rows("SELECT pg_advisory_xact_lock(?)", _MIGRATION_LOCK)
     await migrate(tx)
 

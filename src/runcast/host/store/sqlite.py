@@ -17,6 +17,8 @@ from runcast.host.store.base import Args, Store, T, Transaction
 from runcast.host.store.schema import migrate
 
 BUSY_SECONDS = 5
+CROWDED_GAP_SECONDS = 0.001
+"""Once writes begin to queue, each commit is followed by this pause, so that more share one."""
 
 
 class SQLiteStore(Store):
@@ -30,6 +32,11 @@ class SQLiteStore(Store):
         return self.path
 
     async def open(self) -> None:
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise ConfigError(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and Runcast needs 3.35. "
+                "Use a newer Python, or a PostgreSQL store."
+            )
         try:
             connections = await asyncio.to_thread(self._prepare)
         except (OSError, sqlite3.Error) as error:
@@ -39,7 +46,7 @@ class SQLiteStore(Store):
             raise ConfigError(
                 f"Cannot use the store {self.path}: {cause}. Choose another with --store or store=."
             ) from error
-        self._writer = _Lane(connections[0], "BEGIN IMMEDIATE")
+        self._writer = _Lane(connections[0], "BEGIN IMMEDIATE", CROWDED_GAP_SECONDS)
         self._reader = self._writer if self._in_memory else _Lane(connections[1], "BEGIN")
 
     def _prepare(self) -> list[sqlite3.Connection]:
@@ -86,13 +93,13 @@ class SQLiteStore(Store):
         return result
 
     async def erase_deleted(self) -> None:
-        def empty_wal() -> None:
-            # Writers wait while this does, so it gives up soon. The log is overwritten in time.
-            with contextlib.closing(sqlite3.connect(self.path, timeout=0.2)) as connection:
-                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        # On the writer's connection: before 3.51.3, a checkpoint that races a write can lose it.
+        self._writer.empty_wal = True
+        await self.write(_nothing)
 
-        with contextlib.suppress(sqlite3.OperationalError):
-            await asyncio.to_thread(empty_wal)
+
+async def _nothing(tx: Transaction) -> None:
+    pass
 
 
 class _Job(NamedTuple):
@@ -104,13 +111,14 @@ class _Job(NamedTuple):
 class _Lane:
     """A connection on its own thread. Jobs that wait together share one transaction."""
 
-    def __init__(self, connection: sqlite3.Connection, begin: str) -> None:
-        self._connection, self._begin = connection, begin
+    def __init__(self, connection: sqlite3.Connection, begin: str, gap: float = 0) -> None:
+        self._connection, self._begin, self._gap = connection, begin, gap
         self._transaction = _Transaction(connection)
         self._loop = asyncio.get_running_loop()
         self._queue: queue.SimpleQueue[list[_Job] | None] = queue.SimpleQueue()
         self._waiting: list[_Job] = []
         self._busy = False
+        self.empty_wal = False
         self._closed: asyncio.Future[None] | None = None
         threading.Thread(target=self._serve, name="runcast-store", daemon=True).start()
 
@@ -143,7 +151,10 @@ class _Lane:
             if not job.future.cancelled():
                 failed = isinstance(result, Exception)
                 (job.future.set_exception if failed else job.future.set_result)(result)
-        self._hand_over()
+        if self._gap and len(jobs) + len(self._waiting) > 1:
+            self._loop.call_later(self._gap, self._hand_over)
+        else:
+            self._hand_over()
 
     def _serve(self) -> None:
         with contextlib.suppress(RuntimeError):  # The loop was closed without closing the store.
@@ -166,6 +177,9 @@ class _Lane:
             if len(jobs) > 1 and not _is_busy(error):  # One job's fault must not fail the others.
                 return [self._transact([job])[0] for job in jobs]
             return [_translated(error) for _ in jobs]
+        if self.empty_wal:
+            self.empty_wal = False
+            _empty_wal(self._connection)
         return results
 
 
@@ -210,6 +224,14 @@ def _switch_to_wal(connection: sqlite3.Connection) -> None:
             if not _is_busy(error) or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
+
+
+def _empty_wal(connection: sqlite3.Connection) -> None:
+    """All writes wait while this does, so it gives up soon. The log is overwritten in time."""
+    connection.execute("PRAGMA busy_timeout = 200").fetchall()
+    with contextlib.suppress(sqlite3.OperationalError):
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}").fetchall()
 
 
 def _is_busy(error: Exception) -> bool:

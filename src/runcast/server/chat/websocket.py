@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 from typing import Any
 
 import msgspec
@@ -15,8 +14,7 @@ from runcast.server.chat.encoder import encode_lines, envelope
 from runcast.server.chat.errors import error_body
 from runcast.server.guard import TOKEN_SUBPROTOCOL
 from runcast.server.http import Call, HttpError, decode
-
-logger = logging.getLogger("runcast")
+from runcast.server.sse import abort_connection
 
 MAX_STREAMS = 16
 _WATCH_SECONDS = 0.5
@@ -52,8 +50,7 @@ class _Connection:
             for task in (*duties, *self._streams.values()):
                 task.cancel()
         if (code := first.result()) == _NOT_READING:
-            with contextlib.suppress(AttributeError):  # As `EventStream.hang_up` explains.
-                receive.__self__.transport.abort()  # type: ignore[attr-defined]
+            abort_connection(receive)
         if code is not None:
             with contextlib.suppress(OSError, RuntimeError):
                 async with asyncio.timeout(1):
@@ -73,10 +70,7 @@ class _Connection:
             request = decode(body, shapes.SocketRequest)
             reply = await self._act(request, body)
         except Exception as error:
-            if (told := HttpError.of(error)) is None:
-                logger.exception("A request over a WebSocket failed")
-                told = HttpError(500, "internal_error", "The request failed. See the server's log.")
-            reply = "error", error_body(told)
+            reply = "error", error_body(HttpError.of(error))
         if reply is not None:
             await self._write(_reply(request, request.session_id, 0, *reply))
 
