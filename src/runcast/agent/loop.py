@@ -57,10 +57,10 @@ async def run_loop(agent: "Agent", run: Run) -> ev.Outcome:
         messages = repair([*window(run.history, agent.window), *correction])
         request = Request(messages, instructions, specs, tool_choice, schema)
         transforms = [t for m in agent.middleware if (t := m.transform_text()) is not None]
-        turn = Turn(run, message_id, transforms)
+        turn = Turn(run, message_id or new_id(), transforms)
         reply = await agent.call_model(model_call(request, turn.emit))
         message = turn.end(reply)
-        tool_choice, message_id, correction = None, new_id(), []
+        tool_choice, message_id, correction = None, "", []
 
         # The calls of a turn that was cut short may be unfinished, so none of them runs.
         cut_short = reply.finish_reason in CUT_SHORT

@@ -173,13 +173,13 @@ class Host:
             return worker.start_unstored(key, source, input)
         orphan_timeout = orphan_timeout or self.options.orphan_timeout
         deadline = worker.loop.time() + self.options.lease * 2
-        while (
-            ref := await worker.start(key, source, input, sent, orphan_timeout)
-        ).id != input.run_id:
+        while True:
+            ref = await worker.start(key, source, input, sent, orphan_timeout)
+            if ref.id == input.run_id:
+                return await worker.subscribe(ref)
             if self.options.on_busy == "reject" or worker.loop.time() > deadline:
                 raise ThreadBusy("This thread already has a run in flight. Wait, or stop it.")
             await worker.stop(ref, "superseded")
-        return await worker.subscribe(ref)
 
     def _check(self, input: RunInput) -> None:
         if input.agent_id not in self.agents:
@@ -188,9 +188,9 @@ class Host:
         ThreadKey.of(input.thread_id, input.user)
         if len(input.messages) > self.options.max_messages:
             raise InvalidRequest(f"A request holds at most {self.options.max_messages} messages.")
-        check_nesting(input.state, input.props)
-        check_nesting(*(spec.parameters for spec in input.client_tools))
-        check_nesting(*(decision.arguments for decision in input.decisions.values()))
+        schemas = [spec.parameters for spec in input.client_tools]
+        edits = [decision.arguments for decision in input.decisions.values()]
+        check_nesting(*filter(None, (input.state, input.props, *schemas, *edits)))
         if not all(0 < len(message.id) <= MAX_ID_LENGTH for message in input.messages):
             raise InvalidRequest(f"A message id must have 1 to {MAX_ID_LENGTH} characters.")
 

@@ -1,8 +1,9 @@
 """A run's committed events as readers see them. What is in memory is only a cache of the store."""
 
 import asyncio
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from collections.abc import Callable
+from operator import attrgetter
 
 from runcast import events as ev
 from runcast.errors import ReplayUnavailable, RuncastError
@@ -11,6 +12,8 @@ from runcast.host.store import Store, runs
 
 Encoder = Callable[[RunRef, int, list[ev.Event]], bytes]
 """A protocol: the run, the number of the event before these, and the events, to frames."""
+
+_last = attrgetter("last")
 
 
 class Log:
@@ -33,6 +36,7 @@ class Log:
         self._create_future = asyncio.get_running_loop().create_future
         self._segments: list[Segment] = []
         self._cache_room = cache_bytes
+        self._replayed = False
 
     def extend(self, after: int, events: list[ev.Event]) -> None:
         """Add committed events, some of which may be known already."""
@@ -45,9 +49,15 @@ class Log:
             self.wake()
 
     def seal(self, segment: Segment) -> None:
-        """Note a stored segment. Its bytes replace the event objects, which are far larger."""
+        """Note a stored segment. Most runs are never replayed, and so cache none."""
         self.sealed = segment.last
-        self._segments.append(segment)
+        if self._replayed:
+            self._cache(segment)
+
+    def _cache(self, segment: Segment) -> None:
+        if _segment_after(self._segments, segment.first - 1) is not None:
+            return
+        insort(self._segments, segment, key=_last)
         self._cache_room -= len(segment.data)
         while self._cache_room < 0:
             self._cache_room += len(self._segments.pop(0).data)
@@ -83,7 +93,9 @@ class Log:
         segment = _segment_after(self._segments, after) or _segment_after(fetched, after)
         if segment is None:
             fetched[:] = await self._store.read(runs.segments_after, self.run.key, after)
-            segment = _segment_after(fetched, after)
+            segment, self._replayed = _segment_after(fetched, after), True
+            for stored in fetched:
+                self._cache(stored)
         if segment is None:
             raise ReplayUnavailable("These events are no longer kept. Load the thread again.")
         return decode_events(segment.data)[after + 1 - segment.first :]
@@ -94,5 +106,5 @@ class Log:
 
 
 def _segment_after(segments: list[Segment], after: int) -> Segment | None:
-    index = bisect_right(segments, after, key=lambda segment: segment.last)
+    index = bisect_right(segments, after, key=_last)
     return segments[index] if index < len(segments) and segments[index].first <= after + 1 else None

@@ -13,7 +13,7 @@ from runcast.agent.run import Run, RunInput, Source
 from runcast.errors import InvalidRequest, Overloaded, ReplayUnavailable, StoreError
 from runcast.host.log import Log
 from runcast.host.options import HostOptions
-from runcast.host.records import RunRef, ThreadKey, to_segments
+from runcast.host.records import RunRef, ThreadKey
 from runcast.host.store import Store, runs, threads
 from runcast.host.subscription import Subscription, UnstoredSubscription
 from runcast.host.writer import OwnedRun, Writer
@@ -132,7 +132,7 @@ class Worker:
     ) -> None:
         log = Log(ref, self.store, self.options.replay_cache_bytes)
         log.extend(0, [started])
-        log.seal(*to_segments(ref.key, 0, [started]))
+        log.sealed = 1
         owned = OwnedRun(log, self.writer, orphan_timeout, self.options.clock())
         self.owned[ref.key] = owned
         owned.run = Run(input, owned, self.options.clock)

@@ -65,6 +65,7 @@ class SQLiteStore(Store):
             _switch_to_wal(writer)
             writer.execute("PRAGMA synchronous = NORMAL")
             writer.execute("PRAGMA secure_delete = ON")
+            writer.execute("PRAGMA cache_size = -512")  # In KiB. What it writes is seldom read.
             writer.execute(f"PRAGMA journal_size_limit = {16 << 20}")
             reader = self._connect()
             on_failure.pop_all()

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from runcast import events as ev
+from runcast.host.log import Encoder
 from runcast.host.records import RunRef
 from runcast.messages import External, ToolCall, ToolMessage
 
@@ -14,8 +15,9 @@ Json = dict[str, Any]
 PROTOCOL_VERSION = "1.0"
 OWN_REASONING = "reasoning:"
 """Starts the id of a turn that is one of an external agent's reasoning messages."""
-_json = msgspec.json.encode
+_json = msgspec.json.Encoder().encode
 _TEXT = b'data: {"type":"TEXT_MESSAGE_CONTENT","messageId":%b,"delta":%b}\n\n'
+_UNSHOWN = (ev.TurnStarted, ev.TurnEnded)
 _ANSWER_SCHEMA = {
     "type": "object",
     "properties": {
@@ -27,19 +29,22 @@ _ANSWER_SCHEMA = {
 }
 
 
-def encode(run: RunRef, after: int, events: list[ev.Event], legacy: bool = False) -> bytes:
-    frames = []
-    for event in events:
-        if type(event) is ev.TextDelta:
-            frames.append(_TEXT % (_json(event.message_id), _json(event.text)))
-        else:
-            frames += map(frame, translate(run, event, legacy))
-    return b"".join(frames)
+def _encoder(legacy: bool) -> Encoder:
+    def encode(run: RunRef, after: int, events: list[ev.Event]) -> bytes:
+        frames = []
+        for event in events:
+            if type(event) is ev.TextDelta:
+                frames.append(_TEXT % (_json(event.message_id), _json(event.text)))
+            elif type(event) not in _UNSHOWN:
+                frames += map(frame, translate(run, event, legacy))
+        return b"".join(frames)
+
+    return encode
 
 
-def encode_legacy(run: RunRef, after: int, events: list[ev.Event]) -> bytes:
-    """For clients from before 1.0, which refuse every outcome but an interrupt."""
-    return encode(run, after, events, legacy=True)
+encode = _encoder(legacy=False)
+encode_legacy = _encoder(legacy=True)
+"""For clients from before 1.0, which refuse every outcome but an interrupt."""
 
 
 def frame(event: Json) -> bytes:
