@@ -1,4 +1,5 @@
 import contextlib
+import signal
 
 import aiohttp
 import pytest
@@ -7,6 +8,9 @@ from runcast.server import create_app
 from tests.support.agui import Client
 from tests.support.servers import serving
 from tests.support.upstream import scripted_upstream
+
+# A shell's background jobs ignore Ctrl-C, and so would the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

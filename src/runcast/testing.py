@@ -310,8 +310,8 @@ async def a_watcher_on_another_worker_keeps_a_run_alive(factory: StoreFactory) -
 async def another_worker_deletes_a_thread_in_mid_run(factory: StoreFactory) -> None:
     async with _two_hosts(factory) as (one, other):
         own = await one.start((speaker := _Speaker()).input)
-        _same(await other.threads.delete(speaker.thread_id), True)
-        _same(await _outcome(own), ("stopped", "deleted"))
+        both = await asyncio.gather(_outcome(own), other.threads.delete(speaker.thread_id))
+        _same([*both], [("stopped", "deleted"), True])
         _same(await _texts(one, speaker.thread_id), None)
         await _refused(ReplayUnavailable, other.subscribe(own.ref))
         again = await one.start(_Speaker(speaker.thread_id).input)

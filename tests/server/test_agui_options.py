@@ -46,7 +46,8 @@ async def test_the_version_the_heartbeat_frame_and_the_body_limit(serve, agent):
     async with client.post("run", client.body("t", "x" * 500)) as response:
         assert response.status == 413
     async with client.post("run", client.body("t", "stall after 0")) as response:
-        await response.content.readuntil(b"\n\n: tick\n\n")
+        while (line := await response.content.readline()) != b": tick\n":
+            assert line.startswith((b"data: ", b"\n"))
 
 
 async def test_with_replay_off_a_client_keeps_its_own_history(serve, agent):

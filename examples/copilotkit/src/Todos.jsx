@@ -27,9 +27,11 @@ export function Todos() {
   // An approval: the server runs the tool only once the user allows it.
   useInterrupt({
     render: ({ interrupts, resolve }) =>
-      interrupts.map(({ id, message }) => (
+      interrupts.map(({ id, message, metadata }) => (
         <div key={id} className="approval" role="group" aria-label="Approval">
-          <span>{message}</span>
+          <span>
+            {message} <code>{metadata?.arguments}</code>
+          </span>
           <button onClick={() => resolve({ approved: true }, id)}>Allow</button>
           <button onClick={() => resolve({ approved: false }, id)}>Deny</button>
         </div>

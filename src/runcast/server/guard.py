@@ -20,6 +20,7 @@ _FORWARDING = frozenset(
     | {f"x-forwarded-{name}" for name in ("for", "host", "proto", "port", "server")}
 )
 _ALLOWED_HEADERS = ("authorization", "content-type", "last-event-id", "user-agent")
+_CHALLENGE = {"www-authenticate": "Bearer"}
 _LOCAL_ONLY = (
     "This server answers only its own machine, and not through a proxy. To let others in, "
     "start it with --token SECRET or --public, or pass auth= to create_app."
@@ -94,7 +95,7 @@ async def identify(call: Call, send: Send) -> str | None:
         if hmac.compare_digest(_offered_token(call).encode(), auth.encode()):
             return None
         needed = "Send the server's token, as Authorization: Bearer TOKEN."
-        raise HttpError(401, "unauthorized", needed, {"www-authenticate": "Bearer"})
+        raise HttpError(401, "unauthorized", needed, _CHALLENGE)
     is_http = call.scope["type"] == "http"
     request = Request(call.scope) if is_http else WebSocket(call.scope, call.receive, send)
     try:
@@ -103,7 +104,7 @@ async def identify(call: Call, send: Send) -> str | None:
         code = "forbidden" if refusal.status_code == 403 else "unauthorized"
         raise HttpError(refusal.status_code, code, str(refusal.detail), refusal.headers) from None
     if user is None or user is False or user == "":
-        raise HttpError(401, "unauthorized", "Sign in first.")
+        raise HttpError(401, "unauthorized", "Sign in first.", _CHALLENGE)
     # True, or an object with a default `repr`, would put everyone in the same threads.
     if isinstance(user, bool) or not isinstance(user, str | int | uuid.UUID):
         raise TypeError(f"auth must return a user's id or None, not {type(user).__name__}")

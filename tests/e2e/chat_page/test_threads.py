@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from playwright.async_api import expect
+from starlette.exceptions import HTTPException
 
 from runcast import Agent, ScriptedModel
 from runcast.server import PUBLIC
@@ -109,8 +110,21 @@ async def test_the_token_is_asked_for_until_it_is_right(chat, serve):
     await chat.finished("Re: Hello")
 
 
+async def test_a_login_function_that_wants_a_token_gets_one(chat, serve):
+    users = {"Bearer ada": "ada"}
+    client = await serve(echo(), auth=lambda r: users.get(r.headers.get("authorization")))
+    await chat.page.goto(client.url)
+    await chat.dialog.get_by_label("Token").fill("ada")
+    await chat.button("Continue").click()
+    await chat.ask("Hello")
+    await chat.finished("Re: Hello")
+
+
 async def test_another_refusal_shows_its_message(chat, serve):
-    await chat.page.goto((await serve(echo(), auth=lambda request: None)).url)
+    def by_cookie(request):
+        raise HTTPException(401, "Sign in first.")
+
+    await chat.page.goto((await serve(echo(), auth=by_cookie)).url)
     await expect(chat.notice).to_contain_text("Sign in first.")
     await expect(chat.dialog).to_have_count(0)
 
