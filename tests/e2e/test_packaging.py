@@ -28,7 +28,8 @@ def sources(tmp_path_factory):
     dist = tmp_path_factory.mktemp("dist")
     run(sys.executable, "-m", "build", "--outdir", dist, ROOT)
     [wheel], [sdist] = dist.glob("*.whl"), dist.glob("*.tar.gz")
-    return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": f"git+{ROOT.as_uri()}"}
+    git = f"git+file://localhost{ROOT}"  # Older pips refuse a URL with no host.
+    return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": git}
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
