@@ -36,7 +36,7 @@ def diff(old: Any, new: Any, path: str = "") -> Iterator[dict[str, Any]]:
 
     It looks for no moves, which is what makes general differs quadratic on long lists.
     """
-    if old == new and to_json(old) == to_json(new):  # In Python alone, True equals 1.
+    if _same(old, new):
         return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
@@ -48,8 +48,11 @@ def diff(old: Any, new: Any, path: str = "") -> Iterator[dict[str, Any]]:
             else:
                 yield from diff(old[key], new[key], child)
     elif isinstance(old, list) and isinstance(new, list) and len(new) >= len(old):
-        for index, item in enumerate(old):
-            yield from diff(item, new[index], f"{path}/{index}")
+        for start in range(0, len(old), _STRETCH):
+            end = min(start + _STRETCH, len(old))
+            if not _same(old[start:end], new[start:end]):
+                for index in range(start, end):
+                    yield from diff(old[index], new[index], f"{path}/{index}")
         for item in new[len(old) :]:
             yield {"op": "add", "path": f"{path}/-", "value": item}
     else:
