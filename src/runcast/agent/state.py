@@ -8,6 +8,9 @@ import msgspec
 
 from runcast import events as ev
 
+_STRETCH = 128
+"""A long list is compared this many items at a time, since most of it seldom changes."""
+
 
 def _plain(value: Any) -> Any:
     if hasattr(value, "model_dump"):
@@ -57,3 +60,7 @@ def diff(old: Any, new: Any, path: str = "") -> Iterator[dict[str, Any]]:
             yield {"op": "add", "path": f"{path}/-", "value": item}
     else:
         yield {"op": "replace", "path": path, "value": new}
+
+
+def _same(old: Any, new: Any) -> bool:
+    return bool(old == new) and to_json(old) == to_json(new)  # In Python alone, True equals 1.
