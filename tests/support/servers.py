@@ -1,6 +1,7 @@
 """Real servers on loopback: in this event loop, or as processes."""
 
 import asyncio
+import atexit
 import contextlib
 import inspect
 import os
@@ -13,6 +14,7 @@ from pathlib import Path
 import uvicorn
 
 ROOT = Path(__file__).parents[2]
+_PORTS = iter(range(21000, 32000))
 
 
 async def until(condition, seconds=30):
@@ -26,8 +28,22 @@ async def until(condition, seconds=30):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A TCP port that stays free, however much later it is used.
+
+    The system hands out no port in this range by itself, and other test processes pass over
+    one whose UDP twin is held.
+    """
+    for port in _PORTS:
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            claim.close()
+        else:
+            atexit.register(claim.close)
+            return port
+    raise RuntimeError("No port is free")
 
 
 class _Server(uvicorn.Server):
