@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 from filelock import FileLock
-from huggingface_hub import HfApi, RepoFile, cached_assets_path, hf_hub_download
+from huggingface_hub import HfApi, cached_assets_path, hf_hub_download
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+from huggingface_hub.hf_api import RepoFile
 
 from runcast.errors import ConfigError
 from runcast.models.local.convert import Checkpoint
