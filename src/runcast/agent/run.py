@@ -139,11 +139,11 @@ class Run:
         if "state" not in self.__dict__:
             return
         try:
-            current = json_copy(self.state)
+            patch = diff(self.transcript.state, self.state)
         except (TypeError, ValueError):
             del self.state  # Back to what was last published, or every later call would fail too.
             raise
-        if patch := list(diff(self.transcript.state, current)):
+        if patch:
             self.emit(ev.StateChanged(patch))
 
     def stop(self, reason: str = "user") -> None:

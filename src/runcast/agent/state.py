@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 
 from runcast import events as ev
 
-_STRETCH = 128
-"""A long list is compared this many items at a time, since most of it seldom changes."""
+_Layer = dict[str, Raw] | list[Raw] | str | int | float | bool | None
+_outer_layer = msgspec.json.Decoder(_Layer).decode
 
 
 def _plain(value: Any) -> Any:
@@ -34,33 +35,37 @@ def checked(event: ev.Event) -> ev.Event:
     return copy
 
 
-def diff(old: Any, new: Any, path: str = "") -> Iterator[dict[str, Any]]:
-    """The JSON Patch from `old` to `new`.
+def diff(old: Any, new: Any) -> list[dict[str, Any]]:
+    """The JSON Patch from `old` to `new`. It shares no value with either.
 
     It looks for no moves, which is what makes general differs quadratic on long lists.
     """
-    if _same(old, new):
+    return list(_changes(Raw(to_json(old)), Raw(to_json(new)), ""))
+
+
+def _changes(old_json: Raw, new_json: Raw, path: str) -> Iterator[dict[str, Any]]:
+    """Compares text, so that only what differs is parsed, and True is not taken for 1."""
+    if old_json == new_json:
         return
+    old, new = _outer_layer(old_json), _outer_layer(new_json)
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
             child = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
             if key not in new:
                 yield {"op": "remove", "path": child}
             elif key not in old:
-                yield {"op": "add", "path": child, "value": new[key]}
+                yield _put("add", child, new[key])
             else:
-                yield from diff(old[key], new[key], child)
+                yield from _changes(old[key], new[key], child)
     elif isinstance(old, list) and isinstance(new, list) and len(new) >= len(old):
-        for start in range(0, len(old), _STRETCH):
-            end = min(start + _STRETCH, len(old))
-            if not _same(old[start:end], new[start:end]):
-                for index in range(start, end):
-                    yield from diff(old[index], new[index], f"{path}/{index}")
+        for index, item in enumerate(old):
+            if item != new[index]:
+                yield from _changes(item, new[index], f"{path}/{index}")
         for item in new[len(old) :]:
-            yield {"op": "add", "path": f"{path}/-", "value": item}
+            yield _put("add", f"{path}/-", item)
     else:
-        yield {"op": "replace", "path": path, "value": new}
+        yield _put("replace", path, new_json)
 
 
-def _same(old: Any, new: Any) -> bool:
-    return bool(old == new) and to_json(old) == to_json(new)  # In Python alone, True equals 1.
+def _put(op: str, path: str, value: Raw) -> dict[str, Any]:
+    return {"op": op, "path": path, "value": msgspec.json.decode(value)}

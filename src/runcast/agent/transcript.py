@@ -182,7 +182,7 @@ class Transcript:
         for message_id, at_end in self._at_end.items():
             activity = self.messages[message_id]
             if isinstance(activity, ActivityMessage) and (
-                patch := list(diff(activity.content, activity.content | at_end))
+                patch := diff(activity.content, activity.content | at_end)
             ):
                 yield ev.ActivityChanged(message_id, activity.kind, patch)
 

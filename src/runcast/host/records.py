@@ -44,7 +44,7 @@ def check_id(what: str, value: str) -> None:
 def check_nesting(*values: object) -> None:
     level: list[Any] = [*values]
     for _ in range(MAX_NESTING + 1):
-        level = [value for value in level if isinstance(value, dict | list)]
+        level = [value for value in level if isinstance(value, (dict, list))]
         if not level:
             return
         level = [*chain.from_iterable(v.values() if isinstance(v, dict) else v for v in level)]
