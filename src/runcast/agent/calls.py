@@ -10,7 +10,7 @@ from runcast.agent.history import undecided_calls
 from runcast.agent.middleware import NextTool, ToolInvocation
 from runcast.agent.run import Decision, Run
 from runcast.agent.state import to_json
-from runcast.agent.tools import Tool, resolved
+from runcast.agent.tools import Tool, being_cancelled, resolved
 from runcast.errors import ToolError
 from runcast.messages import ToolCall, ToolMessage, ToolStatus
 
@@ -76,7 +76,7 @@ class Calls:
             output = str(error)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             # A cancellation that is not ours came from something that the tool awaited.
-            if isinstance(error, asyncio.CancelledError) and _being_cancelled():
+            if isinstance(error, asyncio.CancelledError) and being_cancelled():
                 raise
             log.exception("The tool %r failed in run %r", call.name, self._run.input.run_id)
             output = "The tool failed."
@@ -117,8 +117,3 @@ async def _needs_approval(tool: Tool, arguments: dict[str, object]) -> bool:
     return bool(
         await resolved(tool.approval(arguments)) if callable(tool.approval) else tool.approval
     )
-
-
-def _being_cancelled() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0

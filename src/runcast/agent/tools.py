@@ -1,5 +1,6 @@
 """Tools: what the model may call, and how a typed function becomes one."""
 
+import asyncio
 import copy
 import inspect
 import re
@@ -138,3 +139,9 @@ def tool(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 async def resolved(value: Any) -> Any:
     """The result of a user's function, which may or may not have been async."""
     return await value if inspect.isawaitable(value) else value
+
+
+def being_cancelled() -> bool:
+    """Whether a `CancelledError` is for this task, and not from something that it awaited."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0

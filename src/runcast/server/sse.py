@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from starlette.types import Receive, Scope, Send
 
+from runcast.agent.tools import being_cancelled
 from runcast.host.log import Encoder
 from runcast.host.subscription import AnySubscription
 from runcast.server.options import ServerOptions
@@ -63,13 +64,17 @@ class EventStream:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send, self._receive = send, receive
         _open_streams.add(self)
+        # In the request's own task, each token would resume every middleware above this one.
+        self._writing = self._loop.create_task(self._write())
         watching = self._loop.create_task(self._watch(receive))
         self._check_silence()
         try:
-            # OSError is how newer servers report a client that has left; TimeoutError is one too.
-            with contextlib.suppress(OSError):
-                async with asyncio.timeout(None) as self._deadline:
-                    await self._write()
+            await self._writing
+        except OSError:  # How newer servers report a client that has left.
+            pass
+        except asyncio.CancelledError:
+            if being_cancelled():
+                raise
         finally:
             _open_streams.discard(self)
             self._timer.cancel()
@@ -111,14 +116,10 @@ class EventStream:
         """`send` may go on succeeding after the client has left."""
         while (await receive())["type"] != "http.disconnect":
             pass
-        self._give_up()
-
-    def _give_up(self) -> None:
-        with contextlib.suppress(RuntimeError):  # It has already expired or been left.
-            self._deadline.reschedule(0)
+        self._writing.cancel()
 
     def hang_up(self) -> None:
-        self._give_up()
+        self._writing.cancel()
         abort_connection(self._receive)
 
     def _check_silence(self) -> None:
