@@ -5,6 +5,7 @@ import contextlib
 import sqlite3
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -117,3 +118,27 @@ async def test_the_file_grows_only_by_its_messages(store_path):
             sizes.append((pages - free) * 4096)
     assert free * 4096 > 500_000  # The events' room, which the next round reuses.
     assert sizes[-1] - sizes[0] < 5 * 50_000
+
+
+@pytest.fixture
+async def store(store_path):
+    store = SQLiteStore(store_path)
+    await store.open()
+    yield store
+    await store.close()
+
+
+async def test_a_loop_that_is_never_idle_still_commits(store, store_path):
+    writing = asyncio.create_task(store.write(runs.take_lease, "w", 1000, ""))
+    for _ in range(10_000):
+        time.sleep(0.001)
+        await asyncio.sleep(0)
+        if writing.done():
+            break
+    assert query(store_path, "SELECT id FROM runcast_workers") == [("w",)]
+
+
+async def test_the_write_ahead_log_stays_short(store, store_path):
+    for number in range(2000):
+        await store.write(runs.take_lease, f"w{number}", 1000, "")
+    assert store_path.with_name(f"{store_path.name}-wal").stat().st_size < 2 << 20

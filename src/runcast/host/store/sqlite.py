@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import math
 import os
 import queue
 import sqlite3
@@ -17,8 +18,12 @@ from runcast.host.store.base import Args, Store, T, Transaction
 from runcast.host.store.schema import migrate
 
 BUSY_SECONDS = 5
-CROWDED_GAP_SECONDS = 0.001
-"""Once writes begin to queue, each commit is followed by this pause, so that more share one."""
+IDLE_TURN_SECONDS = 0.00002
+"""A turn of the event loop that is over this soon had no request to work on."""
+MAX_GATHER_SECONDS = 0.004
+COMMITS_A_CHECKPOINT = 100
+"""Done between commits. SQLite's own comes inside one, whose tokens then wait for the disk."""
+WAL_BYTES = 16 << 20
 
 
 class SQLiteStore(Store):
@@ -46,8 +51,8 @@ class SQLiteStore(Store):
             raise ConfigError(
                 f"Cannot use the store {self.path}: {cause}. Choose another with --store or store=."
             ) from error
-        self._writer = _Lane(connections[0], "BEGIN IMMEDIATE", CROWDED_GAP_SECONDS)
-        self._reader = self._writer if self._in_memory else _Lane(connections[1], "BEGIN")
+        self._writer = _Lane(connections[0], writes=True)
+        self._reader = self._writer if self._in_memory else _Lane(connections[1], writes=False)
 
     def _prepare(self) -> list[sqlite3.Connection]:
         if self._in_memory:
@@ -66,7 +71,8 @@ class SQLiteStore(Store):
             writer.execute("PRAGMA synchronous = NORMAL")
             writer.execute("PRAGMA secure_delete = ON")
             writer.execute("PRAGMA cache_size = -512")  # In KiB. What it writes is seldom read.
-            writer.execute(f"PRAGMA journal_size_limit = {16 << 20}")
+            writer.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
+            writer.execute(f"PRAGMA wal_autocheckpoint = {WAL_BYTES // 4096}")
             reader = self._connect()
             on_failure.pop_all()
         return [writer, reader]
@@ -112,8 +118,8 @@ class _Job(NamedTuple):
 class _Lane:
     """A connection on its own thread. Jobs that wait together share one transaction."""
 
-    def __init__(self, connection: sqlite3.Connection, begin: str, gap: float = 0) -> None:
-        self._connection, self._begin, self._gap = connection, begin, gap
+    def __init__(self, connection: sqlite3.Connection, writes: bool) -> None:
+        self._connection, self._writes = connection, writes
         self._transaction = _Transaction(connection)
         self._loop = asyncio.get_running_loop()
         self._queue: queue.SimpleQueue[list[_Job] | None] = queue.SimpleQueue()
@@ -132,7 +138,7 @@ class _Lane:
         self._waiting.append(_Job(work, args, future))
         if not self._busy:
             self._busy = True
-            self._loop.call_soon(self._hand_over)
+            self._gather()
         return future
 
     async def close(self) -> None:
@@ -140,6 +146,15 @@ class _Lane:
         if not self._busy:
             self._hand_over()
         await asyncio.shield(self._closed)
+
+    def _gather(self, began: float | None = None, last_turn: float = -math.inf) -> None:
+        """While the loop is busy, let more jobs join: a transaction costs more than most jobs."""
+        now = time.perf_counter()
+        began = began or now
+        if last_turn + IDLE_TURN_SECONDS < now < began + MAX_GATHER_SECONDS:
+            self._loop.call_soon(self._gather, began, now)
+        else:
+            self._hand_over()
 
     def _hand_over(self) -> None:
         jobs = [job for job in self._waiting if not job.future.cancelled()]
@@ -152,24 +167,28 @@ class _Lane:
             if not job.future.cancelled():
                 failed = isinstance(result, Exception)
                 (job.future.set_exception if failed else job.future.set_result)(result)
-        if self._gap and len(jobs) + len(self._waiting) > 1:
-            self._loop.call_later(self._gap, self._hand_over)
+        if self._waiting:
+            self._gather()
         else:
             self._hand_over()
 
     def _serve(self) -> None:
         with contextlib.suppress(RuntimeError):  # The loop was closed without closing the store.
             with contextlib.closing(self._connection):
+                count = 0
                 while jobs := self._queue.get():
+                    count += 1
                     self._loop.call_soon_threadsafe(self._settle, jobs, self._transact(jobs))
                     del jobs  # Or an idle thread would keep the last request's data alive.
+                    if self._writes and count % COMMITS_A_CHECKPOINT == 0:
+                        _checkpoint(self._connection, "PASSIVE")
             if self._closed is not None:
                 self._loop.call_soon_threadsafe(self._closed.set_result, None)
 
     def _transact(self, jobs: list[_Job]) -> list[Any]:
         """Each job's result or exception."""
         try:
-            self._connection.execute(self._begin)
+            self._connection.execute("BEGIN IMMEDIATE" if self._writes else "BEGIN")
             results = [_complete(job.work(self._transaction, *job.args)) for job in jobs]
             self._connection.execute("COMMIT")
         except Exception as error:
@@ -230,9 +249,13 @@ def _switch_to_wal(connection: sqlite3.Connection) -> None:
 def _empty_wal(connection: sqlite3.Connection) -> None:
     """All writes wait while this does, so it gives up soon. The log is overwritten in time."""
     connection.execute("PRAGMA busy_timeout = 200").fetchall()
-    with contextlib.suppress(sqlite3.OperationalError):
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    _checkpoint(connection, "TRUNCATE")
     connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}").fetchall()
+
+
+def _checkpoint(connection: sqlite3.Connection, mode: str) -> None:
+    with contextlib.suppress(sqlite3.Error):  # The log keeps what could not be moved.
+        connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
 
 
 def _is_busy(error: Exception) -> bool:
