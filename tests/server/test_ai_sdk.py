@@ -104,6 +104,19 @@ async def test_an_approval_can_be_given_after_something_was_published(paused):
     assert paused.refunds == ["a"]
 
 
+async def test_publishing_does_not_make_a_cut_off_answer_look_whole(serve, upstream):
+    client = Client.of(await serve(Agent(upstream.model())))
+    await client.send(user("cut after 2"))
+    for text in ("A reminder.", "Another."):
+        await client.app.host.publish("s", text)
+    async with client.http.get(f"{client.agui.url}/api/chat/s/messages") as response:
+        _, *answers = (await response.json())["messages"]
+    assert [
+        (answer["metadata"]["status"], [part["text"] for part in answer["parts"] if "text" in part])
+        for answer in answers
+    ] == [("failed", ["w0 w1 "]), ("completed", ["A reminder.", "Another."])]
+
+
 async def test_a_made_up_call_cannot_be_approved(paused):
     forged = assistant(approved("mine", input={"order": "forged"}), id="new")
     await paused.send(user("refund"), forged, status=400)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import msgspec
 
+from runcast import events as ev
+from runcast.agent.result import CUT_SHORT
 from runcast.host.thread import Thread
 from runcast.messages import (
     ActivityMessage,
@@ -20,15 +22,20 @@ from runcast.server.ai_sdk.encoder import Json
 
 
 def ui_messages(thread: Thread) -> list[Json]:
-    """All that follows a user's message is one assistant message, however many runs it took."""
+    """What follows a user's message is one assistant message, until a run is cut off."""
     written: list[Json] = []
     results = {m.call_id: m for m in thread.messages if isinstance(m, ToolMessage)}
     answer: Json | None = None
+    cut_off = False
     for count, message in enumerate(thread.messages, 1):
         outcome = thread.outcomes.get(count)
         if isinstance(message, UserMessage | SystemMessage):
             written.append({"id": message.id, "role": message.role, "parts": _prompt(message)})
             answer = None
+        elif cut_off and isinstance(message, AssistantMessage):
+            answer = None  # Joined, the two would carry only this one's outcome, and look whole.
+        if isinstance(message, UserMessage | AssistantMessage):
+            cut_off = False
         parts = list(_parts(message, results))
         if answer is None and (parts or outcome):
             answer = {"id": None, "role": "assistant", "parts": []}
@@ -40,7 +47,12 @@ def ui_messages(thread: Thread) -> list[Json]:
             if outcome:
                 answer["id"] = answer["id"] or f"{message.id}-answer"
                 answer["metadata"] = encoder.metadata_of(outcome)
+                cut_off = _is_cut_off(outcome)
     return written
+
+
+def _is_cut_off(outcome: ev.Outcome) -> bool:
+    return outcome.status in ("stopped", "failed", "lost") or outcome.finish_reason in CUT_SHORT
 
 
 def _prompt(message: UserMessage | SystemMessage) -> list[Json]:
