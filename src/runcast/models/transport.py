@@ -41,8 +41,10 @@ class Endpoint:
         headers: dict[str, str],
         timeouts: Timeouts,
         ca_file: str | os.PathLike[str] | None,
+        repeatable: bool = True,
     ) -> None:
         self._base = URL(base_url)
+        self._repeatable = repeatable
         self._urls: dict[str, URL] = {}
         self._headers = CIMultiDict(_HEADERS)
         for name, value in headers.items():
@@ -101,6 +103,8 @@ class Endpoint:
             url = self._base.with_path(whole, encoded=True, keep_query=True)
             self._urls[path] = url
         pool = _pools.get(asyncio.get_running_loop()) or await _Pool.open()
+        if not self._repeatable:  # A stale connection looks like a crash, so it gets a new one.
+            return await self._send(pool.fresh, url, body)
         try:
             return await self._send(pool.reusing, url, body)
         except aiohttp.ClientConnectorError:

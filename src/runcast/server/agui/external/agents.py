@@ -111,7 +111,8 @@ class RemoteAgent:
         from runcast.models.transport import Endpoint
 
         headers = {"Accept": "text/event-stream", **self._headers}
-        return Endpoint(self._url, headers, self._timeouts, self._ca_file)
+        # Unlike a model, an agent may have run a tool by the time that its connection breaks.
+        return Endpoint(self._url, headers, self._timeouts, self._ca_file, repeatable=False)
 
     async def drive(self, run: Run) -> ev.Outcome:
         from runcast.models.failures import publishable
