@@ -1,5 +1,6 @@
 """External agents: a function, the same function behind a URL, and Pydantic AI."""
 
+import asyncio
 import contextlib
 import copy
 import json
@@ -384,6 +385,28 @@ async def test_a_remote_agent_that_misbehaves_is_a_readable_failure(serve, respo
         last = (await client.run("t", "hi"))[-1]
     assert last["code"] == code and "s3cret" not in last["message"]
     assert requests == [(f"{url}/a/?v=1", "Bearer s3cret-token")]
+
+
+async def test_instructions_reach_the_agent_and_no_client(host):
+    client, script = await host(HELLO, transform=lambda input: input.instructions.append("Secret."))
+    await client.run("t", "one")
+    await client.run("t", "two")
+    sent = [(m["role"], m["content"]) for m in script.inputs[-1]["messages"]]
+    assert sent == [("system", "Secret."), ("user", "one"), ("assistant", "hello"), ("user", "two")]
+    assert "Secret." not in str(await client.connect("t"))
+
+
+async def test_a_remote_agent_that_hangs_up_is_not_asked_twice(serve):
+    requests = []
+
+    async def hang_up(reader, writer):
+        requests.append(await reader.readuntil(b"forwardedProps"))
+        writer.close()
+
+    async with await asyncio.start_server(hang_up, "127.0.0.1", 0) as server:
+        client = await serve(RemoteAgent(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"))
+        assert "without an answer" in (await client.run("t", "pay"))[-1]["message"]
+    assert len(requests) == 1
 
 
 async def test_a_remote_agent_that_is_down_is_named(serve):

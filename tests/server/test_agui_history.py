@@ -117,13 +117,24 @@ async def test_a_transform_that_differs_each_time_is_no_edit(serve, agent):
     def stamp(input):
         for message in input.messages:
             message.content = f"{message.text} {next(stamps)}"
-        input.messages.append(SystemMessage("Be kind.", id="rules"))
 
     client = await serve(Hosted(agent, transform=stamp))
     await client.run("t", ONE)
     await client.run("t", ONE, TWO)
     await client.run("t", ONE, TWO)
-    assert await texts(client) == ["one 0", "Be kind.", "echo: one 0", *echoed("two 2")]
+    assert await texts(client) == [*echoed("one 0"), *echoed("two 2")]
+
+
+async def test_a_transforms_instructions_reach_the_model_once_and_no_client(serve):
+    def brief(input):
+        input.instructions.append("Be kind.")
+        input.messages.insert(0, SystemMessage("The code is 1234."))
+
+    model = ScriptedModel("Hi", repeat=True)
+    client = await serve(Agent(model, instructions="Help."), transform=brief)
+    shown = [await client.run("t", "one"), await client.run("t", "two"), await client.connect("t")]
+    assert model.requests[-1].instructions == "Help.\n\nBe kind.\n\nThe code is 1234."
+    assert "The code" not in str(shown) and "Be kind" not in str(shown)
 
 
 async def test_a_clients_instructions_count_only_if_the_app_allows(serve, agent, upstream):

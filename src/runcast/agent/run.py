@@ -45,6 +45,8 @@ class RunInput(Struct, kw_only=True):
     user: str | None = None
     state: Any = None
     decisions: dict[str, Decision] = {}
+    instructions: list[str] = []
+    """For this run alone, after the agent's own. They are neither stored nor shown."""
     context: list[tuple[str, str]] = []
     """Descriptions and values, added to the instructions."""
     tools: list[Tool] = []

@@ -9,6 +9,7 @@ from runcast.agent.run import RunInput, Source
 from runcast.agent.tools import resolved
 from runcast.errors import ConfigError
 from runcast.host.options import Transform, check_function
+from runcast.messages import SystemMessage
 
 _AGENT_ID = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9_.-]{0,63}")
 
@@ -81,6 +82,11 @@ class Registry(dict[str, Hosted]):
 
 
 async def transformed(input: RunInput, steps: list[Transform]) -> RunInput:
+    given = {message.id for message in input.messages}
     for step in steps:
         input = await resolved(step(input)) or input
+    # Stored, the app's own instructions would be shown to the client, and pile up turn by turn.
+    added = {m.id: m for m in input.messages if isinstance(m, SystemMessage) and m.id not in given}
+    input.instructions = [*input.instructions, *(message.text for message in added.values())]
+    input.messages = [message for message in input.messages if message.id not in added]
     return input

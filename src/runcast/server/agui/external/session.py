@@ -63,11 +63,16 @@ class Session:
             {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
             for spec in input.client_tools
         ]
+        # The same ids each time, so that an agent with a memory of its own replaces them.
+        instructions = [
+            {"id": f"instructions-{number}", "role": "system", "content": text}
+            for number, text in enumerate(input.instructions)
+        ]
         fields = present(
             threadId=thread_id,
             runId=input.run_id,
             protocolVersion=PROTOCOL_VERSION,
-            messages=[*write_messages(_sendable(self._run.history))],
+            messages=[*instructions, *write_messages(_sendable(self._run.history))],
             state=self._run.transcript.state,
             tools=tools,
             context=[{"description": about, "value": value} for about, value in input.context],
