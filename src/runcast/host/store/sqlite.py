@@ -21,9 +21,8 @@ BUSY_SECONDS = 5
 IDLE_TURN_SECONDS = 0.00002
 """A turn of the event loop that is over this soon had no request to work on."""
 MAX_GATHER_SECONDS = 0.004
-COMMITS_A_CHECKPOINT = 100
+COMMITS_A_CHECKPOINT = 64
 """Done between commits. SQLite's own comes inside one, whose tokens then wait for the disk."""
-WAL_BYTES = 16 << 20
 
 
 class SQLiteStore(Store):
@@ -71,8 +70,7 @@ class SQLiteStore(Store):
             writer.execute("PRAGMA synchronous = NORMAL")
             writer.execute("PRAGMA secure_delete = ON")
             writer.execute("PRAGMA cache_size = -512")  # In KiB. What it writes is seldom read.
-            writer.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
-            writer.execute(f"PRAGMA wal_autocheckpoint = {WAL_BYTES // 4096}")
+            writer.execute(f"PRAGMA journal_size_limit = {16 << 20}")
             reader = self._connect()
             on_failure.pop_all()
         return [writer, reader]
