@@ -16,7 +16,7 @@ from runcast.messages import new_id
 
 logger = logging.getLogger("runcast")
 
-MAX_UNCOMMITTED_EVENTS = 4096
+MAX_UNCOMMITTED_EVENTS = 1024
 SEAL_AT_EVENTS = 256
 """A run with this many new events skips the journal."""
 
