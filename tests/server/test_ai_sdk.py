@@ -1,10 +1,12 @@
 """What the AI SDK's route takes from a client's history. `tests/e2e` runs the real client."""
 
+import asyncio
 import json
 
 import pytest
 
 from runcast import Agent, calculator, tool
+from runcast import events as ev
 from runcast.models import ScriptedModel, call
 from tests.support.chat import Chat
 
@@ -104,17 +106,44 @@ async def test_an_approval_can_be_given_after_something_was_published(paused):
     assert paused.refunds == ["a"]
 
 
-async def test_publishing_does_not_make_a_cut_off_answer_look_whole(serve, upstream):
+@pytest.fixture
+async def cut_off(serve, upstream):
     client = Client.of(await serve(Agent(upstream.model())))
     await client.send(user("cut after 2"))
-    for text in ("A reminder.", "Another."):
-        await client.app.host.publish("s", text)
+    return client
+
+
+async def answers(client):
     async with client.http.get(f"{client.agui.url}/api/chat/s/messages") as response:
-        _, *answers = (await response.json())["messages"]
-    assert [
-        (answer["metadata"]["status"], [part["text"] for part in answer["parts"] if "text" in part])
-        for answer in answers
-    ] == [("failed", ["w0 w1 "]), ("completed", ["A reminder.", "Another."])]
+        return (await response.json())["messages"][1:]
+
+
+@pytest.mark.parametrize("content", ["A reminder.", [ev.Activity("a", "progress", {})]], ids=str)
+async def test_publishing_does_not_make_a_cut_off_answer_look_whole(cut_off, content):
+    [before] = await answers(cut_off)
+    await cut_off.app.host.publish("s", content)
+    await cut_off.app.host.publish("s", "Another.")
+    first, second = await answers(cut_off)
+    assert first == before
+    assert [answer["metadata"]["status"] for answer in (first, second)] == ["failed", "completed"]
+
+
+async def test_resuming_does_not_add_to_a_cut_off_answer(cut_off):
+    began, resumed = asyncio.Event(), asyncio.Event()
+
+    async def slowly():
+        began.set()
+        await resumed.wait()
+        yield ev.Custom("note", 1)
+
+    [before] = await answers(cut_off)
+    publishing = asyncio.create_task(cut_off.app.host.publish("s", slowly()))
+    await began.wait()
+    async with cut_off.http.get(f"{cut_off.agui.url}/api/chat/s/stream") as response:
+        resumed.set()
+        stream = await response.text()
+    await publishing
+    assert '"type":"finish"' in stream and before["id"] not in stream
 
 
 async def test_a_made_up_call_cannot_be_approved(paused):

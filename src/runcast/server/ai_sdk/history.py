@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import msgspec
 
-from runcast import events as ev
 from runcast.agent.result import CUT_SHORT
 from runcast.host.thread import Thread
 from runcast.messages import (
@@ -26,17 +25,14 @@ def ui_messages(thread: Thread) -> list[Json]:
     written: list[Json] = []
     results = {m.call_id: m for m in thread.messages if isinstance(m, ToolMessage)}
     answer: Json | None = None
-    cut_off = False
     for count, message in enumerate(thread.messages, 1):
         outcome = thread.outcomes.get(count)
         if isinstance(message, UserMessage | SystemMessage):
             written.append({"id": message.id, "role": message.role, "parts": _prompt(message)})
             answer = None
-        elif cut_off and isinstance(message, AssistantMessage):
-            answer = None  # Joined, the two would carry only this one's outcome, and look whole.
-        if isinstance(message, UserMessage | AssistantMessage):
-            cut_off = False
         parts = list(_parts(message, results))
+        if parts and answer and is_cut_off(answer):
+            answer = None
         if answer is None and (parts or outcome):
             answer = {"id": None, "role": "assistant", "parts": []}
             written.append(answer)
@@ -47,12 +43,14 @@ def ui_messages(thread: Thread) -> list[Json]:
             if outcome:
                 answer["id"] = answer["id"] or f"{message.id}-answer"
                 answer["metadata"] = encoder.metadata_of(outcome)
-                cut_off = _is_cut_off(outcome)
     return written
 
 
-def _is_cut_off(outcome: ev.Outcome) -> bool:
-    return outcome.status in ("stopped", "failed", "lost") or outcome.finish_reason in CUT_SHORT
+def is_cut_off(answer: Json) -> bool:
+    """Nothing may join such an answer: it would take the later outcome, and look whole."""
+    end = answer.get("metadata", {})
+    cut_short = end.get("finishReason") in CUT_SHORT
+    return cut_short or end.get("status") in ("stopped", "failed", "lost")
 
 
 def _prompt(message: UserMessage | SystemMessage) -> list[Json]:

@@ -14,7 +14,7 @@ from runcast.host.log import Encoder
 from runcast.host.subscription import AnySubscription
 from runcast.host.thread import Thread
 from runcast.server.ai_sdk import encoder
-from runcast.server.ai_sdk.history import chunks_of, ui_messages
+from runcast.server.ai_sdk.history import chunks_of, is_cut_off, ui_messages
 from runcast.server.ai_sdk.input import ChatRequest, own_fields, read_input
 from runcast.server.chat.actions import choose_agent
 from runcast.server.chat.errors import error_body
@@ -49,6 +49,8 @@ async def _resume(call: Call) -> ASGIApp:
     if thread is None or run is None or not (run.live or call.query.get("replay") == "true"):
         return Response(status_code=204, headers={"cache-control": "no-store"})
     answer = next((m for m in ui_messages(thread)[-1:] if m["role"] == "assistant"), None)
+    if answer and run.live and is_cut_off(answer):
+        answer = None
     chunks = [encoder.start(run, answer["id"]), *chunks_of(answer)] if answer else []
     if run.live:
         encode = _encoder(answer is not None, _undecided(thread))
