@@ -388,9 +388,13 @@ async def test_a_remote_agent_that_misbehaves_is_a_readable_failure(serve, respo
 
 
 async def test_instructions_reach_the_agent_and_no_client(host):
-    client, script = await host(HELLO, transform=lambda input: input.instructions.append("Secret."))
+    def brief(input):
+        input.instructions = "Secret."
+
+    client, script = await host(HELLO, transform=brief)
     await client.run("t", "one")
-    await client.run("t", "two")
+    await client.run("t", user("two", "instructions-0"))
+    assert len({message["id"] for message in script.inputs[-1]["messages"]}) == 4
     sent = [(m["role"], m["content"]) for m in script.inputs[-1]["messages"]]
     assert sent == [("system", "Secret."), ("user", "one"), ("assistant", "hello"), ("user", "two")]
     assert "Secret." not in str(await client.connect("t"))

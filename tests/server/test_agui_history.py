@@ -127,12 +127,13 @@ async def test_a_transform_that_differs_each_time_is_no_edit(serve, agent):
 
 async def test_a_transforms_instructions_reach_the_model_once_and_no_client(serve):
     def brief(input):
-        input.instructions.append("Be kind.")
-        input.messages.insert(0, SystemMessage("The code is 1234."))
+        input.instructions = "Be kind."
+        input.messages.insert(0, SystemMessage("The code is 1234.", id="rules"))
 
     model = ScriptedModel("Hi", repeat=True)
     client = await serve(Agent(model, instructions="Help."), transform=brief)
-    shown = [await client.run("t", "one"), await client.run("t", "two"), await client.connect("t")]
+    shown = [await client.run("t", user(id, id)) for id in ("one", "rules")]
+    shown.append(await client.connect("t"))
     assert model.requests[-1].instructions == "Help.\n\nBe kind.\n\nThe code is 1234."
     assert "The code" not in str(shown) and "Be kind" not in str(shown)
 

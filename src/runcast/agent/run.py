@@ -45,7 +45,7 @@ class RunInput(Struct, kw_only=True):
     user: str | None = None
     state: Any = None
     decisions: dict[str, Decision] = {}
-    instructions: list[str] = []
+    instructions: str = ""
     """For this run alone, after the agent's own. They are neither stored nor shown."""
     context: list[tuple[str, str]] = []
     """Descriptions and values, added to the instructions."""

@@ -82,11 +82,14 @@ class Registry(dict[str, Hosted]):
 
 
 async def transformed(input: RunInput, steps: list[Transform]) -> RunInput:
-    given = {message.id for message in input.messages}
+    given = {(m.id, m.text) for m in input.messages if isinstance(m, SystemMessage)}
     for step in steps:
         input = await resolved(step(input)) or input
     # Stored, the app's own instructions would be shown to the client, and pile up turn by turn.
-    added = {m.id: m for m in input.messages if isinstance(m, SystemMessage) and m.id not in given}
-    input.instructions = [*input.instructions, *(message.text for message in added.values())]
-    input.messages = [message for message in input.messages if message.id not in added]
+    messages, input.messages = input.messages, []
+    for message in messages:
+        if isinstance(message, SystemMessage) and (message.id, message.text) not in given:
+            input.instructions = f"{input.instructions}\n\n{message.text}".lstrip()
+        else:
+            input.messages.append(message)
     return input

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from functools import reduce
+from itertools import count
 from operator import add
 from typing import Any
 
@@ -63,16 +64,17 @@ class Session:
             {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
             for spec in input.client_tools
         ]
-        # The same ids each time, so that an agent with a memory of its own replaces them.
-        instructions = [
-            {"id": f"instructions-{number}", "role": "system", "content": text}
-            for number, text in enumerate(input.instructions)
-        ]
+        messages = [*write_messages(_sendable(self._run.history))]
+        if input.instructions:
+            # The same id each time, so that an agent with a memory of its own replaces them.
+            taken = {message["id"] for message in messages}
+            free = next(id for n in count() if (id := f"instructions-{n}") not in taken)
+            messages.insert(0, {"id": free, "role": "system", "content": input.instructions})
         fields = present(
             threadId=thread_id,
             runId=input.run_id,
             protocolVersion=PROTOCOL_VERSION,
-            messages=[*instructions, *write_messages(_sendable(self._run.history))],
+            messages=messages,
             state=self._run.transcript.state,
             tools=tools,
             context=[{"description": about, "value": value} for about, value in input.context],
