@@ -11,6 +11,7 @@ import sys
 import time
 
 import click
+import psutil
 import pytest
 
 from runcast.cli import main
@@ -187,6 +188,9 @@ class Terminal:
         self.fd, self.child, self._unread = fd, child, b""
 
     def type(self, keys):
+        # Python's `input` misses a Ctrl-C that comes after its prompt but before it waits.
+        while psutil.Process(self.child.pid).status() == psutil.STATUS_RUNNING:
+            time.sleep(0.001)
         os.write(self.fd, keys.encode())
 
     def shows(self, text):
